@@ -21,7 +21,7 @@ export default defineConfig(
   js.configs.recommended,
   tseslint.configs.strict,
   {
-    files: ["index.ts", "{components,providers,core,cli,agents,sandbox}/**/*.ts"],
+    files: ["index.ts", "{components,providers,core,cli,agents,build,sandbox}/**/*.ts"],
     extends: [tseslint.configs.strictTypeChecked],
     languageOptions: { parserOptions: { projectService: true } },
     rules: {

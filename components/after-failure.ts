@@ -1,8 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import type * as liveCounts from "../providers/live-counts.ts";
-import { isKnown, knownValue } from "./inputs.ts";
-
-export type Fields<T> = { [Key in keyof T]: pulumi.Output<T[Key]> };
+import { isKnown, knownValue, type Fields } from "./inputs.ts";
 
 export const noEndpoints: liveCounts.ModelCounts = {
   source: undefined,

@@ -2,7 +2,7 @@ import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
 import type { Connection } from "../core/cluster/connection.ts";
 import { libraryName } from "../core/names.ts";
-import { knownIfUnset, type DeepInput } from "./inputs.ts";
+import { derive, knownIfUnset, type Derived } from "./inputs.ts";
 import { perProgram } from "./per-program.ts";
 
 type ProviderSettings = Record<string, pulumi.Output<string | undefined> | undefined>;
@@ -23,14 +23,17 @@ export function settingOf(
 }
 
 /** The cluster that the provider's resources go to. An explicit provider never falls back on the stack's config. */
-export function connectionOf(provider: pulumi.ProviderResource | undefined): DeepInput<Connection> {
+export function connectionOf(
+  provider: pulumi.ProviderResource | undefined,
+): Record<keyof Connection, Derived<string | undefined>> {
+  const setting = (key: string): Derived<string | undefined> =>
+    provider ? settingOf(provider, key) : pulumi.runtime.getConfig(`kubernetes:${key}`);
+  // It may be the contents, with a token in them, and Pulumi doesn't mark that by itself.
+  const kubeconfig = derive(setting("kubeconfig"), (value) => value && pulumi.secret(value));
   return {
-    // It may be the contents, with a token in them, and Pulumi doesn't mark that by itself.
-    kubeconfig: settingOf(provider, "kubeconfig").apply((value) =>
-      value ? pulumi.secret(value) : pulumi.output(value),
-    ),
-    context: settingOf(provider, "context"),
-    cluster: settingOf(provider, "cluster"),
+    kubeconfig: kubeconfig as Derived<string | undefined>,
+    context: setting("context"),
+    cluster: setting("cluster"),
   };
 }
 
@@ -43,13 +46,16 @@ const takeoverProviders = perProgram(() => new Map<pulumi.ProviderResource | und
 function takeoverProvider(inherited: pulumi.ProviderResource | undefined): k8s.Provider {
   const parsed = <T>(key: string): pulumi.Output<T | undefined> =>
     settingOf(inherited, key).apply((json) => (typeof json === "string" ? (JSON.parse(json) as T) : json));
+  const { kubeconfig, context, cluster } = connectionOf(inherited);
   const provider =
     takeoverProviders().get(inherited) ??
     new k8s.Provider(
       inherited ? `${pulumi.resourceName(inherited)}-dynamo-takeover` : "dynamo-takeover",
       {
         // An Output of undefined keeps the SDK from storing this machine's $KUBECONFIG in its place.
-        ...connectionOf(inherited),
+        kubeconfig: pulumi.output(kubeconfig),
+        context: pulumi.output(context),
+        cluster: pulumi.output(cluster),
         clusterIdentifier: settingOf(inherited, "clusterIdentifier"),
         deleteUnreachable: parsed<boolean>("deleteUnreachable"),
         skipUpdateUnreachable: parsed<boolean>("skipUpdateUnreachable"),

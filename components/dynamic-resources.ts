@@ -1,6 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
 import type * as providers from "../providers/index.ts";
 import type {
+  BundleInputs,
   ClaimUseInputs,
   DockerModelInputs,
   DockerSeatInputs,
@@ -13,6 +14,7 @@ import type {
   ServiceUseInputs,
 } from "../providers/stored.ts";
 import type { DeepInput } from "./inputs.ts";
+import type { KubernetesResource } from "./kubernetes-object.ts";
 
 /**
  * What Pulumi stores as the provider's code. It only loads the installed package, so that an upgrade changes no
@@ -24,6 +26,11 @@ function loader(provider: keyof typeof providers): string {
 
 function typeToken(type: string): string {
   return `pulumi-nodejs:dynamic/dynamo:${type}`;
+}
+
+/** Pulumi makes an Output of each key, set or not. */
+function withoutUnset(inputs: object): pulumi.Inputs {
+  return Object.fromEntries(Object.entries(inputs).filter(([, value]) => value !== undefined));
 }
 
 /** Loads, repairs and unloads one model's adapter, and counts the pods that are ready for it. */
@@ -52,7 +59,12 @@ export class ModelRollout extends Rollout {
     super(
       typeToken("ModelRollout"),
       name,
-      { ...modelCounts, ...inputs, inPreview: pulumi.runtime.isDryRun(), __provider: loader("modelRollout") },
+      {
+        ...modelCounts,
+        ...withoutUnset(inputs),
+        inPreview: pulumi.runtime.isDryRun(),
+        __provider: loader("modelRollout"),
+      },
       opts,
     );
   }
@@ -122,6 +134,15 @@ export class DockerSeat extends pulumi.CustomResource {
 export class RestartStep extends pulumi.CustomResource {
   constructor(name: string, inputs: DeepInput<RestartStepInputs>, opts: pulumi.CustomResourceOptions) {
     super(typeToken("RestartStep"), name, { ...inputs, __provider: loader("restartStep") }, opts);
+  }
+}
+
+/** The ConfigMap with an agent's code. Pulumi writes all its state at every step, so that has only a digest. */
+export class AgentBundle extends pulumi.CustomResource {
+  declare readonly metadata: KubernetesResource["metadata"];
+
+  constructor(name: string, inputs: DeepInput<BundleInputs>, opts: pulumi.CustomResourceOptions) {
+    super(typeToken("AgentBundle"), name, { ...inputs, __provider: loader("agentBundle") }, opts);
   }
 }
 

@@ -2,9 +2,12 @@ import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
 import { dynamoModelCrd, scalingAdapterCrd, workerMetadataCrd } from "../core/render/crds.ts";
 import { sharedObjectAnnotations, sharedObjectOptions } from "./cluster-access.ts";
+import { withTransforms, type Transforms } from "./transform.ts";
 
-/** There are no arguments yet. */
-export type DynamoCrdsArgs = Record<string, never>;
+export interface DynamoCrdsArgs {
+  /** Changes its children before they are declared. @default none */
+  transform?: Transforms<"DynamoCrds">;
+}
 
 /**
  * The CRDs that graphs and models need; give them `dependsOn` this component.
@@ -18,7 +21,7 @@ export class DynamoCrds extends pulumi.ComponentResource {
   readonly scalingAdapter: k8s.apiextensions.v1.CustomResourceDefinition;
 
   constructor(name: string, args: DynamoCrdsArgs = {}, opts?: pulumi.ComponentResourceOptions) {
-    super("dynamo:index:DynamoCrds", name, args, opts);
+    super("dynamo:index:DynamoCrds", name, {}, withTransforms("DynamoCrds", name, args.transform, opts));
     const annotations = { ...sharedObjectAnnotations, "pulumi.com/waitFor": "condition=Established" };
     const declare = (
       suffix: string,

@@ -4,6 +4,7 @@ import type { GraphInput } from "../core/spec/graph.ts";
 import type { ComponentType, ServiceInput } from "../core/spec/service.ts";
 import type { DeclaredGraph } from "../core/spec/stack.ts";
 import type { DeepInput } from "./inputs.ts";
+import type { Transforms } from "./transform.ts";
 
 type PlainField = "componentType" | "modelRef" | "multinode" | "scalingAdapter";
 
@@ -54,6 +55,8 @@ export interface DynamoGraphArgs extends DeepInput<
   keeper?: boolean;
   /** The image of the gate that holds those requests back: any with Node on its PATH. @default "node:24-slim" */
   agentImage?: pulumi.Input<string>;
+  /** Changes its children before they are declared. @default none */
+  transform?: Transforms<"DynamoGraph">;
   /** @internal Where this repository's program read the graph, which it has also checked and warned about. */
   origin?: Pick<DeclaredGraph, "path" | "operatorObjects">;
 }

@@ -1,6 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import * as pulumi from "@pulumi/pulumi";
-import { agentBundle } from "../core/agent-bundle.ts";
 import { frontendPort, keys, workloadName } from "../core/names.ts";
 import { limitsOfService } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
@@ -24,6 +23,7 @@ import { accepted, checked, knownValue, nonSecret, plainPartOf, refuse } from ".
 import { revisionOf, type KubernetesResource } from "./kubernetes-object.ts";
 import { requireKinds } from "./live-check.ts";
 import { enrol, offerWorkers } from "./roster.ts";
+import { withTransforms } from "./transform.ts";
 
 /** Resources are declared from the outline before any Output arrives, so no Output may change it. */
 function assertSameOutline(plain: GraphOutline, resolved: GraphOutline): void {
@@ -49,16 +49,24 @@ export class DynamoGraph extends pulumi.ComponentResource {
   readonly workers: pulumi.Output<{ ready: number; total: number }>;
   /** Every Kubernetes object, by `Kind/name`. */
   readonly objects: Record<string, KubernetesResource> = {};
+  /** What waits for its pods, and says why they don't start. */
+  readonly readiness: pulumi.CustomResource;
 
   constructor(resourceName: string, args: DynamoGraphArgs, opts?: pulumi.ComponentResourceOptions) {
     // Pulumi would store the arguments in state, and they may hold credentials.
-    super("dynamo:index:DynamoGraph", resourceName, {}, opts);
+    super(
+      "dynamo:index:DynamoGraph",
+      resourceName,
+      {},
+      withTransforms("DynamoGraph", resourceName, args.transform, opts),
+    );
     const {
       name = resourceName,
       namespace: namespaceInput = "default",
       operator = false,
       keeper = false,
       origin,
+      transform,
       ...specInput
     } = args;
     const path: Path = origin?.path ?? [`DynamoGraph "${resourceName}"`];
@@ -68,7 +76,7 @@ export class DynamoGraph extends pulumi.ComponentResource {
     const blueprints = blueprintsOf(outline, {
       operator,
       operatorObjects: origin?.operatorObjects,
-      keeper: keeper ? { gateBundle: () => agentBundle("gate") } : undefined,
+      keeper,
     });
     const provider = inheritedProvider(this);
     const location = { provider, namespace: namespaceInput };
@@ -159,6 +167,7 @@ export class DynamoGraph extends pulumi.ComponentResource {
       { ...wait, operatorObjects, workloads: workloads.map(({ name, isWorker }) => ({ name, isWorker })) },
       ({ countGraph }, known) => countGraph(known),
     );
+    this.readiness = readiness;
     this.workers = pulumi.output({ ready: counts.readyWorkers, total: counts.totalWorkers });
     const frontend = frontendOf(outline);
     // The operator names a lone component's Service after the component's own object.

@@ -4,17 +4,17 @@ import type { ModelOutline } from "../core/spec/outline.ts";
 import type { Path } from "../core/spec/problems.ts";
 import type { ModelCounts } from "../providers/live-counts.ts";
 import type { DockerModelInputs } from "../providers/stored.ts";
-import { countsEvenAfterFailure, noEndpoints, type Fields } from "./after-failure.ts";
+import { countsEvenAfterFailure, noEndpoints } from "./after-failure.ts";
 import { enrolModelOnDocker, type DockerWorkers } from "./docker-roster.ts";
 import { DockerRollout } from "./dynamic-resources.ts";
-import { nonSecret, refuse, type DeepInput } from "./inputs.ts";
+import { openly, refuse, type DeepInput, type Derived, type Fields } from "./inputs.ts";
 
 export interface ModelOnDocker {
   parent: pulumi.ComponentResource;
   resourceName: string;
   path: Path;
   outline: Promise<ModelOutline | undefined>;
-  spec: pulumi.Output<ModelSpec>;
+  spec: Derived<ModelSpec>;
   wanted: DeepInput<Omit<DockerModelInputs, "host" | "servers" | "containerIds">>;
 }
 
@@ -33,10 +33,10 @@ export function refuseOnDocker(settings: Record<string, unknown>, path: Path): v
 export function rollOutOnDocker(
   { parent, resourceName, path, outline, spec, wanted }: ModelOnDocker,
   workers: [DockerWorkers, ...DockerWorkers[]],
-): Fields<ModelCounts> {
+): { rollout: DockerRollout; counts: Fields<ModelCounts> } {
   const fits = enrolModelOnDocker(outline).then(() => true);
   const host = pulumi
-    .all([workers[0].host, nonSecret(spec, ({ labels, annotations }) => ({ labels, annotations })), fits])
+    .all([workers[0].host, openly(spec, ({ labels, annotations }) => ({ labels, annotations })), fits])
     .apply(([host, metadata]) => {
       refuseOnDocker(metadata, path);
       return host;
@@ -45,7 +45,8 @@ export function rollOutOnDocker(
   const inputs = { ...wanted, host, limits, servers: workers.flatMap(({ replicas }) => replicas) };
   const containerIds = workers.flatMap(({ containers }) => containers.map(({ id }) => id));
   const rollout = new DockerRollout(resourceName, { ...inputs, containerIds }, { parent });
-  return countsEvenAfterFailure(rollout, noEndpoints, inputs, ({ countDockerModel }, known) =>
+  const counts = countsEvenAfterFailure(rollout, noEndpoints, inputs, ({ countDockerModel }, known) =>
     countDockerModel(known),
   );
+  return { rollout, counts };
 }

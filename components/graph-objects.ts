@@ -1,4 +1,5 @@
 import * as pulumi from "@pulumi/pulumi";
+import { bundleDigest } from "../core/agent-bundle.ts";
 import { fill, type Blueprint } from "../core/render/blueprint.ts";
 import type { PlacedGraph } from "../core/render/place.ts";
 import {
@@ -6,8 +7,9 @@ import {
   inheritedProvider,
   sharedObjectAnnotations,
   sharedObjectOptions,
+  stackOwner,
 } from "./cluster-access.ts";
-import { ClaimUse } from "./dynamic-resources.ts";
+import { AgentBundle, ClaimUse } from "./dynamic-resources.ts";
 import { declareObject, type KubernetesResource } from "./kubernetes-object.ts";
 
 /** A graph, a model server or a keeper, while its component is being made. */
@@ -61,6 +63,20 @@ export function declareBlueprint<Placed>(
   dependsOn: pulumi.Resource[],
 ): KubernetesResource {
   const { parent, resourceName, namespace, graph } = context;
+  const name = `${resourceName}-${blueprint.suffix}`;
+  const connection = connectionOf(inheritedProvider(parent));
+  if (blueprint.bundle) {
+    const { name: objectName, labels } = blueprint.object.metadata;
+    const inputs = {
+      connection,
+      metadata: { name: objectName, namespace, labels: labels as Record<string, string> },
+      holder: `${stackOwner()} ${resourceName}`,
+      bundle: blueprint.bundle,
+      digest: bundleDigest(blueprint.bundle),
+    };
+    return new AgentBundle(name, inputs, { parent, dependsOn });
+  }
+
   const object = fill(blueprint.object, ({ render, isSensitive }) => {
     const rendered = graph.apply(render);
     return isSensitive ? rendered : pulumi.unsecret(rendered);
@@ -70,12 +86,7 @@ export function declareBlueprint<Placed>(
     return Object.keys(all).length > 0 ? all : undefined;
   });
   const placed = { ...object, metadata: { ...object.metadata, namespace, annotations } };
-  const name = `${resourceName}-${blueprint.suffix}`;
-  const use = {
-    connection: connectionOf(inheritedProvider(parent)),
-    namespace,
-    retain: context.retainVolumes,
-  };
+  const use = { connection, namespace, retain: context.retainVolumes };
   const uses =
     blueprint.part === "claim"
       ? [new ClaimUse(name, { ...use, name: blueprint.object.metadata.name }, { parent })]

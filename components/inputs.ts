@@ -11,6 +11,8 @@ type NestedInput<T> = T extends readonly (infer Item)[]
 /** `T`, where any field at any depth may be an Output of another resource. */
 export type DeepInput<T> = { [Key in keyof T]: pulumi.Input<T[Key]> | NestedInput<T[Key]> };
 
+export type Fields<T> = { [Key in keyof T]: pulumi.Output<T[Key]> };
+
 /** Ends the program with all the problems at once, and no stack trace. */
 export function refuse(problems: readonly Problem[]): void {
   if (problems.length === 0) return;
@@ -66,8 +68,27 @@ export function knownIfUnset<T>(output: pulumi.Output<T> | undefined): pulumi.Ou
 
 /** The value once it is there, secret or not. Undefined when it is unknown, as in a preview. */
 export async function knownValue<T>(input: pulumi.Input<T>): Promise<pulumi.Unwrap<T> | undefined> {
+  if (isPlain(input)) return input as pulumi.Unwrap<T>;
   const output = pulumi.output(input) as unknown as OutputInternals<pulumi.Unwrap<T>>;
   return (await output.isKnown) ? output.promise() : undefined;
+}
+
+function isPlain(input: unknown): boolean {
+  if (pulumi.Output.isInstance(input) || input instanceof Promise) return false;
+  return typeof input !== "object" || input === null || Object.values(input).every(isPlain);
+}
+
+export type Derived<T> = T | pulumi.Output<T>;
+
+/** `apply`, but plain input gives a plain result. With hundreds of models, Outputs take seconds. */
+export function derive<T, U>(input: T, make: (value: pulumi.Unwrap<T>) => U): Derived<U> {
+  return isPlain(input) ? make(input as pulumi.Unwrap<T>) : pulumi.output(input).apply(make);
+}
+
+/** The same, for a result that gives no secret away. */
+export function openly<T, U>(input: T, make: (value: pulumi.Unwrap<T>) => U): Derived<U> {
+  const result = derive(input, make);
+  return pulumi.Output.isInstance<U>(result) ? pulumi.unsecret(result) : result;
 }
 
 /** For what is made from a secret spec but gives nothing of it away. */

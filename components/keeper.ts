@@ -1,6 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import { z } from "zod";
-import { agentBundle } from "../core/agent-bundle.ts";
+import { bundleDigest } from "../core/agent-bundle.ts";
 import { keeperBlueprints, keeperNameFor } from "../core/render/keeper.ts";
 import { graphName, namespaceName } from "../core/spec/fields.ts";
 import { keeperSettings } from "../core/spec/keeper.ts";
@@ -9,6 +9,7 @@ import { GraphReadiness } from "./dynamic-resources.ts";
 import { declareBlueprint } from "./graph-objects.ts";
 import { checked } from "./inputs.ts";
 import { revisionOf, type KubernetesResource } from "./kubernetes-object.ts";
+import { withTransforms, type Transforms } from "./transform.ts";
 
 const startTimeoutMs = 10 * 60_000;
 
@@ -27,19 +28,31 @@ export interface KeeperArgs {
   tolerations?: pulumi.Input<pulumi.Input<Record<string, unknown>>[]>;
   /** For its pod. @default none */
   priorityClassName?: pulumi.Input<string>;
+  /** Changes its children before they are declared. @default none */
+  transform?: Transforms<"Keeper">;
 }
 
 /** Keeps a namespace's adapters loaded between deploys. Give its graphs and servers `keeper: true`. */
 export class Keeper extends pulumi.ComponentResource {
   /** Every Kubernetes object, by `Kind/name`. */
   readonly objects: Record<string, KubernetesResource> = {};
+  /** What a model should depend on. All the other objects outlive it, and nothing waits for its pod. */
+  readonly deployment: KubernetesResource;
+  /** What waits for its pod, and says why it doesn't start. */
+  readonly readiness: pulumi.CustomResource;
 
   constructor(resourceName: string, args: KeeperArgs = {}, opts?: pulumi.ComponentResourceOptions) {
-    super("dynamo:index:Keeper", resourceName, {}, opts);
+    super(
+      "dynamo:index:Keeper",
+      resourceName,
+      {},
+      withTransforms("Keeper", resourceName, args.transform, opts),
+    );
     const {
       name = keeperNameFor(stackOwner()),
       namespace: namespaceInput = "default",
       image,
+      transform,
       ...settings
     } = args;
     const path = [`Keeper "${resourceName}"`];
@@ -53,15 +66,16 @@ export class Keeper extends pulumi.ComponentResource {
     }));
 
     const context = { parent: this, resourceName, namespace, graph: keeper, retainVolumes: false };
-    const workloads = keeperBlueprints(name, agentBundle("keeper")).flatMap((blueprint) => {
+    const workloads = keeperBlueprints(name, bundleDigest("keeper")).flatMap((blueprint) => {
       const { kind, metadata } = blueprint.object;
       const dependsOn = kind === "RoleBinding" || kind === "Deployment" ? Object.values(this.objects) : [];
       const resource = declareBlueprint(context, blueprint, dependsOn);
       this.objects[`${kind}/${metadata.name}`] = resource;
       return blueprint.part === "workload" ? [{ name, isWorker: false, revision: revisionOf(resource) }] : [];
     });
+    this.deployment = this.objects[`Deployment/${name}`] as KubernetesResource;
     const place = { connection: connectionOf(inheritedProvider(this)), namespace, name };
-    new GraphReadiness(
+    this.readiness = new GraphReadiness(
       resourceName,
       { ...place, isKeeper: true, timeoutMs: startTimeoutMs, workloads },
       { parent: this, dependsOn: Object.values(this.objects) },

@@ -2,6 +2,7 @@ import type * as pulumi from "@pulumi/pulumi";
 import type { Path } from "../core/spec/problems.ts";
 import type { Engine, ServerInput, ServerModel, Target } from "../core/spec/server.ts";
 import type { DeepInput } from "./inputs.ts";
+import type { Transforms } from "./transform.ts";
 
 /** A model, and where its weights are. With only a name, vLLM, SGLang and the multi-LLM NIM pull that repository. */
 export interface ServerModelArgs extends DeepInput<Omit<ServerModel, "name">> {
@@ -29,6 +30,8 @@ export interface ModelServerArgs extends DeepInput<Omit<ServerInput, PlainField>
   retainVolumes?: boolean;
   /** Says that the namespace has a `Keeper`. With `lora`, a pod then gets requests only once it has its adapters. @default false */
   keeper?: boolean;
+  /** Changes its children before they are declared. @default none */
+  transform?: Transforms<"ModelServer">;
   /** @internal Where this repository's program read the server, which it has also checked and warned about. */
   origin?: { path: Path };
 }

@@ -237,5 +237,6 @@ export function declareOnDocker(context: ServerContext & { outline: DockerServer
     url: pulumi.all([address, port]).apply(([address, port]) => `${originOf(address, port)}/v1`),
     workers: pulumi.output({ ready: counts.readyWorkers, total: counts.totalWorkers }),
     objects,
+    readiness,
   };
 }

@@ -1,6 +1,5 @@
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
-import { agentBundle } from "../core/agent-bundle.ts";
 import { digest, frontendPort } from "../core/names.ts";
 import { limitsOfServer } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
@@ -107,7 +106,7 @@ export function declareOnKubernetes(
     return resource;
   };
 
-  const blueprints = serverBlueprints(outline, agentBundle, keeper);
+  const blueprints = serverBlueprints(outline, keeper);
   const partsOf = (...parts: Blueprint["part"][]): Blueprint[] =>
     blueprints.filter(({ part }) => parts.includes(part));
   for (const blueprint of partsOf("claim", "access")) {
@@ -161,5 +160,6 @@ export function declareOnKubernetes(
     url: namespace.apply((namespace) => `http://${name}.${namespace}.svc:${frontendPort}/v1`),
     workers: pulumi.output({ ready: counts.readyWorkers, total: counts.totalWorkers }),
     objects,
+    readiness,
   };
 }

@@ -19,4 +19,5 @@ export interface DeclaredServer {
   workers: pulumi.Output<{ ready: number; total: number }>;
   /** By `Kind/name`. */
   objects: Record<string, pulumi.CustomResource>;
+  readiness: pulumi.CustomResource;
 }

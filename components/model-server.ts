@@ -10,6 +10,7 @@ import { accepted, checked, plainPartOf, refuse } from "./inputs.ts";
 import type { ModelServerArgs } from "./model-server-args.ts";
 import { declareOnDocker } from "./model-server-docker.ts";
 import { declareOnKubernetes } from "./model-server-kubernetes.ts";
+import { withTransforms } from "./transform.ts";
 
 /** Resources are declared from the outline before any Output arrives, so no Output may call for others. */
 function assertOutlineHolds(plain: ServerOutline, resolved: ServerOutline): void {
@@ -33,11 +34,18 @@ export class ModelServer extends pulumi.ComponentResource {
   readonly workers: pulumi.Output<{ ready: number; total: number }>;
   /** Its Kubernetes objects or Docker resources, by `Kind/name`. */
   readonly objects: Record<string, pulumi.CustomResource>;
+  /** What waits for its pods, and says why they don't start. */
+  readonly readiness: pulumi.CustomResource;
 
   constructor(resourceName: string, args: ModelServerArgs, opts?: pulumi.ComponentResourceOptions) {
     // Pulumi would store the arguments in state, and they may hold credentials.
-    super("dynamo:index:ModelServer", resourceName, {}, opts);
-    const { name = resourceName, namespace, keeper, origin, ...specInput } = args;
+    super(
+      "dynamo:index:ModelServer",
+      resourceName,
+      {},
+      withTransforms("ModelServer", resourceName, args.transform, opts),
+    );
+    const { name = resourceName, namespace, keeper, origin, transform, ...specInput } = args;
     const path: Path = origin?.path ?? [`ModelServer "${resourceName}"`];
     checked(graphName, name, [...path, "name"]);
     const outline = outlineServer(name, plainPartOf(specInput), path);
@@ -59,6 +67,7 @@ export class ModelServer extends pulumi.ComponentResource {
       : declareOnKubernetes(context, args);
     this.url = declared.url;
     this.workers = declared.workers;
+    this.readiness = declared.readiness;
     this.objects = declared.objects;
     this.registerOutputs({ workers: this.workers });
   }

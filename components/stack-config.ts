@@ -12,7 +12,7 @@ import { formatProblems, type Problem } from "../core/spec/problems.ts";
 import { isOnDocker } from "../core/spec/server-outline.ts";
 import type { CheckedStack, KubernetesObject } from "../core/spec/stack.ts";
 import type { DynamoGraphArgs } from "./dynamo-graph-args.ts";
-import type { DynamoModelArgs } from "./dynamo-model.ts";
+import type { DynamoModelArgs } from "./dynamo-model-args.ts";
 import { refuse } from "./inputs.ts";
 import type { KeeperArgs } from "./keeper.ts";
 import { announceUnloads, findMissingKinds, findUnservedAdapters, withLiveReplicas } from "./live-check.ts";

@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
 import type * as esbuild from "esbuild";
+import { digest } from "./names.ts";
 import { bundleNames, type BundleKind } from "./spec/agent.ts";
 
 const entries = { agent: "agents/main.ts", keeper: "agents/keeper/main.ts", gate: "agents/gate/main.ts" };
@@ -12,18 +13,25 @@ const bundles: Partial<Record<BundleKind, Buffer>> = {};
 export function agentBundle(kind: BundleKind = "agent"): Buffer {
   const isSource = import.meta.filename.endsWith(".ts");
   return (bundles[kind] ??= isSource
-    ? build(kind)
+    ? bundleAgent(kind).bytes
     : readFileSync(join(import.meta.dirname, bundleNames[kind])));
 }
 
-function build(kind: BundleKind): Buffer {
+export function bundleDigest(kind: BundleKind): string {
+  return digestOfEncoded(agentBundle(kind).toString("base64"));
+}
+
+export const digestOfEncoded = (base64: string): string => digest(base64, 12);
+
+export function bundleAgent(kind: BundleKind): { bytes: Buffer; inputs: string[] } {
   // Only a checkout has esbuild.
   const { buildSync } = createRequire(import.meta.url)("esbuild") as typeof esbuild;
-  const { outputFiles } = buildSync({
+  const { outputFiles, metafile } = buildSync({
     absWorkingDir: join(import.meta.dirname, ".."),
     entryPoints: [entries[kind]],
     bundle: true,
     write: false,
+    metafile: true,
     platform: "node",
     mainFields: ["module", "main"],
     format: "iife",
@@ -33,5 +41,8 @@ function build(kind: BundleKind): Buffer {
     lineLimit: 200,
     logLevel: "error",
   });
-  return gzipSync(outputFiles.map(({ text }) => text).join(""), { level: 9 });
+  return {
+    bytes: gzipSync(outputFiles.map(({ text }) => text).join(""), { level: 9 }),
+    inputs: Object.values(metafile.outputs).flatMap(({ inputs }) => Object.keys(inputs)),
+  };
 }

@@ -1,4 +1,5 @@
 // Stacks load these by name from `pulumi-dynamo/provider`, so the names can never change.
+export { agentBundle } from "./agent-bundle.ts";
 export { claimUse } from "./claim-use.ts";
 export { dockerReadiness } from "./docker-readiness.ts";
 export { dockerRollout } from "./docker-rollout.ts";

@@ -54,7 +54,12 @@ async function identityOf(olds: Properties, news: Properties, reviewer: Reviewer
   if (!known || known.operator || news.preflight === false || !/^(hf|s3):/.test(known.source)) return {};
   const log = logFor(subjectOf(news));
   const before = olds.source === known.source ? olds : {};
-  const now = await identify(known.source, await limitsOf(news, reviewer), access);
+  const isSettled = before === olds && known.source.startsWith("s3:");
+  // Pulumi checks one resource at a time, and for an unchanged S3 source the listing is worth only a warning.
+  const now =
+    isSettled && (!isPreview || before.fingerprint === undefined)
+      ? {}
+      : await identify(known.source, await limitsOf(news, reviewer), access);
   if (now.commit !== undefined && typeof before.commit === "string" && now.commit !== before.commit)
     log(`its revision has moved from commit ${before.commit.slice(0, 12)} to ${now.commit.slice(0, 12)}`);
   if (now.fingerprint !== undefined && (before.fingerprint ?? now.fingerprint) !== now.fingerprint) {

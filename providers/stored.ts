@@ -2,7 +2,7 @@ import { z } from "zod";
 import { connectionSchema } from "../core/cluster/connection.ts";
 import { operatorObjectSchema } from "../core/cluster/operator-graph.ts";
 import { workerLimitsSchema } from "../core/preflight/limits.ts";
-import { entriesSchema } from "../core/rollout/record.ts";
+import { entriesSchema, type Entry } from "../core/rollout/record.ts";
 import { minReady, reach } from "../core/spec/fields.ts";
 import { modelType } from "../core/spec/model.ts";
 import { drainBudget } from "../core/spec/shared-settings.ts";
@@ -12,6 +12,12 @@ import { verifySchema } from "../core/spec/verify.ts";
 // Outputs echo the inputs under the same names: that is how Pulumi knows to keep a secret one secret.
 
 export const stateFormat = 1;
+
+/** Pulumi writes all its state at every step, and one text costs it far less than a field for each pod. */
+const packedEntries = z.codec(z.string(), z.custom<Entry[]>(), {
+  decode: (text) => entriesSchema.parse(JSON.parse(text)),
+  encode: (entries) => JSON.stringify(entriesSchema.encode(entries)),
+});
 
 const place = { connection: connectionSchema, namespace: z.string() };
 const stamp = {
@@ -64,7 +70,7 @@ export const modelState = modelInputs.extend({
   /** Set by a refresh that found no drift but pods that don't answer. */
   canOnlyWait: z.literal(true).optional(),
   /** A copy of the object's record, for when someone deletes the object. */
-  backup: entriesSchema,
+  backup: packedEntries,
 });
 export type ModelState = z.output<typeof modelState>;
 
@@ -116,6 +122,19 @@ export const serverRemovalInputs = z.object({ ...place, name: z.string() });
 export type ServerRemovalInputs = z.output<typeof serverRemovalInputs>;
 
 export const serverRemovalState = serverRemovalInputs.extend(stamp);
+
+export const bundleInputs = z.object({
+  connection: connectionSchema,
+  metadata: z.object({ name: z.string(), namespace: z.string(), labels: z.record(z.string(), z.string()) }),
+  /** The stack and the component that the ConfigMap is for. */
+  holder: z.string(),
+  bundle: z.enum(["agent", "keeper", "gate"]),
+  /** In the outputs it is that of the code in the cluster, and empty if there is none. */
+  digest: z.string(),
+});
+export type BundleInputs = z.output<typeof bundleInputs>;
+
+export const bundleState = bundleInputs.extend(stamp);
 
 export const claimUseInputs = z.object({ ...place, name: z.string(), retain: z.boolean() });
 export type ClaimUseInputs = z.output<typeof claimUseInputs>;

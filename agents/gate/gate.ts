@@ -10,6 +10,8 @@ import { log } from "../log.ts";
 const lookEveryMs = 250;
 const askHealthEveryMs = 2000;
 const answerTimeoutMs = 4000;
+/** A server that is shutting down may wait for its connections. */
+const longestHoldMs = 4000;
 
 export interface GateOptions {
   port: number;
@@ -18,11 +20,15 @@ export interface GateOptions {
   signal: AbortSignal;
 }
 
-/** Only a refusal shows that the process has ended. One that is slow still holds its adapters. */
-async function isGone(engine: GateOptions["engine"]): Promise<boolean> {
+/**
+ * Only a refusal shows that the process has ended. One that is slow still holds its adapters.
+ * With `holds` it first waits a while on the connection, which costs nothing, and ends with the process.
+ */
+async function isGone(engine: GateOptions["engine"], holds: boolean): Promise<boolean> {
   const socket = connect(engine);
   try {
     await once(socket, "connect", { signal: AbortSignal.timeout(answerTimeoutMs) });
+    if (holds) await once(socket.resume(), "close", { signal: AbortSignal.timeout(longestHoldMs) });
     return false;
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === "ECONNREFUSED";
@@ -57,7 +63,7 @@ export async function startGate({ port, engine, patienceMs, signal }: GateOption
   async function watch(): Promise<void> {
     let askAt = 0;
     while (!signal.aborted) {
-      if (await isGone(engine)) {
+      if (await isGone(engine, isOpen)) {
         if (isOpen) log("Closed: the engine has stopped.");
         [isOpen, waitingSince] = [false, undefined];
       } else if (waitingSince !== undefined) {

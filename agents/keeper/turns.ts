@@ -62,7 +62,7 @@ function guarded(store: ModelStore, judged: ModelObject): ModelStore {
       return changed;
     },
     writeStatus: async (object, status) =>
-      object.metadata.generation === generation && store.writeStatus(object, status, true),
+      object.metadata.generation === generation ? store.writeStatus(object, status, true) : undefined,
   };
 }
 

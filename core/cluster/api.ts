@@ -19,6 +19,7 @@ const retryDelaysMs = [250, 500, 1000, 2000, 4000];
 const groups = {
   pods: "/api/v1",
   services: "/api/v1",
+  configmaps: "/api/v1",
   secrets: "/api/v1",
   events: "/api/v1",
   persistentvolumeclaims: "/api/v1",

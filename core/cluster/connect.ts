@@ -1,4 +1,4 @@
-import { HttpMethod, RequestContext } from "@kubernetes/client-node";
+import { HttpMethod, RequestContext } from "@kubernetes/client-node/dist/gen/http/http.js";
 import { Agent } from "undici";
 import { KubeApi } from "./api.ts";
 import type { Connection } from "./connection.ts";

@@ -11,9 +11,10 @@ import { SharedCalls } from "./shared-calls.ts";
 import { WorkerClient, type Listing } from "./worker.ts";
 
 /** The worker pods of one namespace, as all the models of one run share them. */
-export interface Fleet extends Pick<WorkerClient, "list" | "load" | "unload"> {
+export interface Fleet extends Pick<WorkerClient, "load" | "unload"> {
   /** With `maxAgeMs`, an answer that another model has asked for so recently will do. */
   discover(baseModelName: string, maxAgeMs?: number): Promise<Discovery>;
+  list(endpoint: Endpoint, maxAgeMs?: number): Promise<Listing>;
   frontends(): Promise<Entrance[]>;
   served(entrance: Entrance): Promise<string[]>;
   complete(entrance: Entrance, model: string, verify: Verify): Promise<string>;
@@ -28,25 +29,36 @@ export interface Fleet extends Pick<WorkerClient, "list" | "load" | "unload"> {
 // The API server doesn't throttle proxied calls, and a worker loads one adapter at a time anyway.
 export const changesPerPod = 4;
 const changesInAll = 128;
+/** While several adapters are changing, more questions are sure to follow, and one answer can serve them all. */
+const busyGapMs = 300;
+const busyMs = 1000;
+/** How old an answer may be for a name that no pod has had yet. */
+export const recentMs = 1000;
 
 export function connectFleet(api: KubeApi, namespace: string, route: Route): Fleet {
   const discoveries = new SharedCalls<Discovery>();
   const frontends = new SharedCalls<Entrance[]>();
   return fleetOf(withApiKeys(route, api, namespace), {
     discover: (base, maxAgeMs) => discoveries.run(base, () => discover(api, namespace, base), maxAgeMs),
-    frontends: () => frontends.run(namespace, () => findFrontends(api, namespace)),
+    frontends: () => frontends.run(namespace, () => findFrontends(api, namespace), recentMs),
   });
 }
 
 export function fleetOf(route: Route, finders: Pick<Fleet, "discover" | "frontends">): Fleet {
   const worker = new WorkerClient(route);
-  const lists = new SharedCalls<Listing>();
-  const servedLists = new SharedCalls<string[]>();
+  let lastChange: { name: string; at: number } | undefined;
+  let busyUntil = 0;
+  const gapMs = (): number => (Date.now() < busyUntil ? busyGapMs : 0);
+  const lists = new SharedCalls<Listing>(gapMs);
+  const servedLists = new SharedCalls<string[]>(gapMs);
   const limitInAll = pLimit(changesInAll);
   const limitOnPod = limitByKey(changesPerPod);
   const keyOf = ({ pod, start }: Endpoint): string => `${pod} ${start ?? ""}`;
 
-  function bounded<T>(endpoint: Endpoint, call: () => Promise<T>): Promise<T> {
+  function bounded<T>(endpoint: Endpoint, name: string, call: () => Promise<T>): Promise<T> {
+    const at = Date.now();
+    if (lastChange && lastChange.name !== name && at - lastChange.at < busyMs) busyUntil = at + busyMs;
+    lastChange = { name, at };
     return limitOnPod(keyOf(endpoint), () => limitInAll(call));
   }
 
@@ -54,9 +66,10 @@ export function fleetOf(route: Route, finders: Pick<Fleet, "discover" | "fronten
     ...finders,
     served: (entrance) => servedLists.run(entrance.pod, () => listServed(route, entrance)),
     complete: (entrance, model, verify) => complete(route, entrance, model, verify),
-    list: (endpoint) => lists.run(keyOf(endpoint), () => worker.list(endpoint)),
-    load: (endpoint, name, uri, signal) => bounded(endpoint, () => worker.load(endpoint, name, uri, signal)),
-    unload: (endpoint, name, signal) => bounded(endpoint, () => worker.unload(endpoint, name, signal)),
+    list: (endpoint, maxAgeMs) => lists.run(keyOf(endpoint), () => worker.list(endpoint), maxAgeMs),
+    load: (endpoint, name, uri, signal) =>
+      bounded(endpoint, name, () => worker.load(endpoint, name, uri, signal)),
+    unload: (endpoint, name, signal) => bounded(endpoint, name, () => worker.unload(endpoint, name, signal)),
     silent: new Map(),
     hung: new Map(),
   };

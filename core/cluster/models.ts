@@ -46,11 +46,16 @@ export interface ModelStore {
   /** Set where a keeper is the writer. Its claims bear this name, and give way to a run's. */
   readonly keeperId?: string;
   get(name: string): Promise<ModelObject | undefined>;
-  list(): Promise<ModelObject[]>;
+  /** With `maxAgeMs`, an answer that another model has asked for so recently will do. */
+  list(maxAgeMs?: number): Promise<ModelObject[]>;
   /** Compare-and-swap: undefined when the object has changed since it was read. */
   annotate(object: ModelObject, key: string, value: string): Promise<ModelObject | undefined>;
-  /** False when it is gone or, with `ifUnchanged`, has changed since it was read. */
-  writeStatus(object: ModelObject, status: ModelStatus, ifUnchanged?: boolean): Promise<boolean>;
+  /** Undefined when it is gone or, with `ifUnchanged`, has changed since it was read. */
+  writeStatus(
+    object: ModelObject,
+    status: ModelStatus,
+    ifUnchanged?: boolean,
+  ): Promise<ModelObject | undefined>;
   recordEvent(object: ModelObject, event: ObjectEvent): Promise<void>;
 }
 
@@ -59,14 +64,14 @@ export function connectModelStore(api: KubeApi, namespace: string): ModelStore {
   const pathOf = (name?: string): string => apiPath("dynamomodels", namespace, name);
   return {
     get: (name) => api.get(pathOf(name), modelObjectSchema),
-    list: () => lists.run(namespace, () => api.list(pathOf(), modelObjectSchema)),
+    list: (maxAgeMs) => lists.run(namespace, () => api.list(pathOf(), modelObjectSchema), maxAgeMs),
     annotate({ metadata: { name, resourceVersion } }, key, value) {
       const patch = { metadata: { resourceVersion, annotations: { [key]: value } } };
       return api.patch(pathOf(name), patch, modelObjectSchema);
     },
-    async writeStatus({ metadata: { name, resourceVersion } }, status, ifUnchanged) {
+    writeStatus({ metadata: { name, resourceVersion } }, status, ifUnchanged) {
       const patch = { status, ...(ifUnchanged && { metadata: { resourceVersion } }) };
-      return (await api.patch(`${pathOf(name)}/status`, patch, modelObjectSchema)) !== undefined;
+      return api.patch(`${pathOf(name)}/status`, patch, modelObjectSchema);
     },
     recordEvent: ({ metadata: { name, uid } }, event) =>
       recordEvent(api, { apiVersion: modelApiVersion, kind: modelKind, namespace, name, uid }, event),

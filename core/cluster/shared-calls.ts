@@ -1,3 +1,7 @@
+import { sleep } from "../time.ts";
+
+const longestAgeMs = 5000;
+
 /**
  * Lets many callers share the calls for one key, without ever handing one an answer that was asked for before
  * it came: whoever arrives during a call gets the next one. Only `maxAgeMs` allows an older one.
@@ -5,32 +9,41 @@
 export class SharedCalls<T> {
   readonly #running = new Map<string, Promise<T>>();
   readonly #next = new Map<string, Promise<T>>();
-  /** Only for the keys that someone has given an age for. */
-  readonly #latest = new Map<string, { askedAt: number; answer: Promise<T> } | undefined>();
+  readonly #latest = new Map<string, { askedAt: number; answer: Promise<T> }>();
+  readonly #gapMs: () => number;
+
+  /** With a gap between a key's calls, more callers gather for each. */
+  constructor(gapMs: () => number = () => 0) {
+    this.#gapMs = gapMs;
+  }
 
   run(key: string, call: () => Promise<T>, maxAgeMs = 0): Promise<T> {
     const latest = this.#latest.get(key);
-    if (maxAgeMs > 0) {
-      if (latest && Date.now() - latest.askedAt < maxAgeMs) return latest.answer;
-      this.#latest.set(key, latest);
-    }
-    const running = this.#running.get(key);
+    const ageMs = Math.max(0, Date.now() - (latest?.askedAt ?? -Infinity));
+    if (latest && ageMs < maxAgeMs) return latest.answer;
     const next = this.#next.get(key);
     if (next) return next;
-    if (!running) return this.#start(key, call);
-    const startNext = (): Promise<T> => {
+    const [running, pauseMs] = [this.#running.get(key), this.#gapMs() - ageMs];
+    if (!running && pauseMs <= 0) return this.#start(key, call);
+    const queued = Promise.allSettled([running, pauseMs > 0 && sleep(pauseMs)]).then(() => {
       this.#next.delete(key);
       return this.#start(key, call);
-    };
-    const queued = running.then(startNext, startNext);
+    });
     this.#next.set(key, queued);
     return queued;
   }
 
   #start(key: string, call: () => Promise<T>): Promise<T> {
     const running = call().finally(() => this.#running.delete(key));
+    const now = Date.now();
     this.#running.set(key, running);
-    if (this.#latest.has(key)) this.#latest.set(key, { askedAt: Date.now(), answer: running });
+    // The oldest come first. A keeper runs for months, and its keys are pods.
+    this.#latest.delete(key);
+    for (const [other, { askedAt }] of this.#latest) {
+      if (now - askedAt < longestAgeMs) break;
+      this.#latest.delete(other);
+    }
+    this.#latest.set(key, { askedAt: now, answer: running });
     return running;
   }
 }

@@ -36,7 +36,7 @@ function storeOf(first: ModelObject): ModelStore {
       };
       return Promise.resolve(object);
     },
-    writeStatus: () => Promise.resolve(true),
+    writeStatus: () => Promise.resolve(object),
     recordEvent: () => Promise.resolve(),
   };
 }

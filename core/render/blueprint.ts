@@ -1,3 +1,4 @@
+import type { BundleKind } from "../spec/agent.ts";
 import { placeService, type PlacedGraph, type PlacedService } from "./place.ts";
 
 /**
@@ -31,6 +32,8 @@ export interface Blueprint {
   services: string[];
   /** Paths of the fields that an autoscaler owns. */
   scaledFields?: string[];
+  /** For a ConfigMap: the agent whose code goes into it. */
+  bundle?: BundleKind;
   object: {
     apiVersion: string;
     kind: string;

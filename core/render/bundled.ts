@@ -6,17 +6,9 @@ import type { Blueprint } from "./blueprint.ts";
 /** That of the user "node" in Node's images, which otherwise run as root. */
 const nodeUser = 1000;
 
-export function bundleConfigMap(
-  metadata: Blueprint["object"]["metadata"],
-  kind: BundleKind,
-  bundle: Buffer,
-): Blueprint["object"] {
-  return {
-    apiVersion: "v1",
-    kind: "ConfigMap",
-    metadata,
-    binaryData: { [bundleNames[kind]]: bundle.toString("base64") },
-  };
+export function bundleConfigMap(metadata: Blueprint["object"]["metadata"], bundle: BundleKind): Blueprint {
+  const object = { apiVersion: "v1", kind: "ConfigMap", metadata };
+  return { part: "access", suffix: bundle, services: [], bundle, object };
 }
 
 export function bundleRunner(

@@ -6,13 +6,8 @@ import { bundleConfigMap, bundleRunner, fromField } from "./bundled.ts";
 
 const configMapName = (graphOrServer: string): string => `${graphOrServer}-gate`;
 
-export function gateConfigMap(
-  graphOrServer: string,
-  labels: Record<string, string>,
-  bundle: Buffer,
-): Blueprint {
-  const object = bundleConfigMap({ name: configMapName(graphOrServer), labels }, "gate", bundle);
-  return { part: "access", suffix: "gate", services: [], object };
+export function gateConfigMap(graphOrServer: string, labels: Record<string, string>): Blueprint {
+  return bundleConfigMap({ name: configMapName(graphOrServer), labels }, "gate");
 }
 
 /** What keeps a pod unready until it has its adapters. It bears no digest of its code, so an upgrade restarts no pod. */

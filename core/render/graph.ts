@@ -17,7 +17,7 @@ function declaredClaim(name: string): Blueprint {
 /** Every object of a graph, each after those that it needs. */
 export function blueprintsOf(
   outline: GraphOutline,
-  mode: { operator: boolean; operatorObjects?: OperatorObject[]; keeper?: { gateBundle(): Buffer } },
+  mode: { operator: boolean; operatorObjects?: OperatorObject[]; keeper?: boolean },
 ): Blueprint[] {
   const { name, services } = outline;
   const claims = [...new Set(outline.claims)].map(declaredClaim);
@@ -31,9 +31,7 @@ export function blueprintsOf(
   return [
     ...claims,
     ...discoveryAccess(name),
-    ...(mode.keeper && basesOf(outline).length > 0
-      ? [gateConfigMap(name, graphLabels(name), mode.keeper.gateBundle())]
-      : []),
+    ...(mode.keeper && basesOf(outline).length > 0 ? [gateConfigMap(name, graphLabels(name))] : []),
     ...basesOf(outline).map((base) => modelService(base, servedBy(base))),
     ...inRestartOrder.flatMap((service) => [
       workload(name, service),

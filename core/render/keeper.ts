@@ -56,7 +56,7 @@ export function keeperGrant(metadata: Blueprint["object"]["metadata"], rules: un
   return objects.map((object) => ({ part: "access", suffix: "keeper", services: [], object }));
 }
 
-function renderPod(name: string, keeper: PlacedKeeper, bundle: Buffer): object {
+function renderPod(name: string, keeper: PlacedKeeper, bundleDigest: string): object {
   const {
     image = defaultAgentImage,
     imagePullSecrets,
@@ -80,7 +80,7 @@ function renderPod(name: string, keeper: PlacedKeeper, bundle: Buffer): object {
     metadata: {
       labels: { [keys.managedBy]: libraryName, [keys.keeper]: name },
       annotations: {
-        [keys.template]: digest(bundle.toString("base64"), 12),
+        [keys.template]: bundleDigest,
         "prometheus.io/scrape": "true",
         "prometheus.io/port": String(keeperPort),
       },
@@ -113,11 +113,11 @@ function renderPod(name: string, keeper: PlacedKeeper, bundle: Buffer): object {
 }
 
 /** Every object of a keeper, each after those that it needs. */
-export function keeperBlueprints(name: string, bundle: Buffer): Blueprint[] {
+export function keeperBlueprints(name: string, bundleDigest: string): Blueprint[] {
   const common = { suffix: "keeper", services: [] };
   const ours = { [keys.managedBy]: libraryName };
   const metadata = { name, labels: { ...ours, [keys.keeper]: name } };
-  const template = new Later((keeper: PlacedKeeper) => renderPod(name, keeper, bundle), true);
+  const template = new Later((keeper: PlacedKeeper) => renderPod(name, keeper, bundleDigest), true);
   const spec = { replicas: 1, selector: { matchLabels: { [keys.keeper]: name } }, template };
   return [
     {
@@ -126,7 +126,7 @@ export function keeperBlueprints(name: string, bundle: Buffer): Blueprint[] {
       object: { apiVersion: "v1", kind: "ServiceAccount", metadata: { name: keeperName, labels: ours } },
     },
     ...keeperGrant(metadata, keeperRules),
-    { ...common, part: "access", object: bundleConfigMap(metadata, "keeper", bundle) },
+    bundleConfigMap(metadata, "keeper"),
     { ...common, part: "workload", object: { apiVersion: "apps/v1", kind: "Deployment", metadata, spec } },
   ];
 }

@@ -77,6 +77,7 @@ class Bringing {
         // After a refusal or a loss this only looks.
         deadline: this.#isRefused || this.#halt !== undefined ? 0 : this.#deadline,
         stopOnRefusal,
+        isFirstLoad: !this.#passage.inUse,
         place: this.#isRefused ? undefined : this.#place,
         vigil: this.#vigil,
         onProgress: (survey) => this.#progress(describeSurvey(survey)),

@@ -1,9 +1,10 @@
+import { recentMs } from "../cluster/fleet.ts";
 import { pinned } from "../sources/pin.ts";
 import { bring, type Arrival, type Passage } from "./bring.ts";
 import type { Memory, Turn } from "./model.ts";
 import { observeAdapter } from "./observe.ts";
 import { progressLog } from "./progress.ts";
-import { entryOf, versionOf, withEntry, type Entry } from "./record.ts";
+import { entryOf, versionOf, withEntry, type Entry, type ModelRecord } from "./record.ts";
 import { keepingWarm } from "./repair.ts";
 import { confirm, digestOfVerify, discounted, type Doubt } from "./serving-path.ts";
 import { describeShortfall, describeSurvey, summarize, type Survey } from "./survey.ts";
@@ -57,7 +58,14 @@ async function bringAndConfirm(
     const verify = mustVerify ? model.verify : undefined;
     const doubt = await confirm(
       site.fleet,
-      { baseModelName, name, pods, verify, deadline: passage.deadline },
+      {
+        baseModelName,
+        name,
+        pods,
+        verify,
+        deadline: passage.deadline,
+        maxAgeMs: passage.inUse ? 0 : recentMs,
+      },
       progressLog(log),
     );
     if (doubt?.kind === "unchecked" && !verify) {
@@ -157,6 +165,7 @@ async function vet(
   earlier: string | undefined,
 ): Promise<string | undefined> {
   const { site, model } = turn;
+  if (!needsTrial(model, inUse, false)) return undefined;
   const { endpoints } = await site.fleet.discover(model.baseModelName);
   const onServers = endpoints.length > 0 && endpoints.every(({ server }) => server);
   const findings = needsTrial(model, inUse, onServers)
@@ -208,8 +217,10 @@ async function change(turn: Turn, uri: string, earlier: string | undefined): Pro
       commit,
       verified: hasPassed ? verified : proven.verified,
     };
-    if (JSON.stringify(next) !== JSON.stringify(proven))
-      await claim.update((record) => withEntry(record, modelName, { proven: next }));
+    const prove = (record: ModelRecord): ModelRecord => withEntry(record, modelName, { proven: next });
+    // If a crash loses it, the next run does a first load again, and finds it done.
+    if (!inUse) claim.note(prove);
+    else if (JSON.stringify(next) !== JSON.stringify(proven)) await claim.update(prove);
   }
   await markOutcome(turn, {});
   return {

@@ -76,6 +76,8 @@ export interface Claim {
   update(change: (record: ModelRecord) => ModelRecord): Promise<void>;
   /** Shows in `record` at once, and is stored with the next write. For what a crash may lose. */
   note(change: (record: ModelRecord) => ModelRecord): void;
+  /** Spares the next write a conflict with one of our own that wasn't to the record. */
+  see(written: ModelObject | undefined): void;
   /** Throws once another process may have taken over. */
   assertHeld(): void;
 }
@@ -145,6 +147,9 @@ export async function withClaim<T>(
       },
       update: (change) => enqueue(change),
       note: (change) => void notes.push(change),
+      see(written) {
+        if (written && written.metadata.uid === object?.metadata.uid) object = written;
+      },
       assertHeld() {
         if (object && record.claim && Date.parse(record.claim.until) <= Date.now()) throw lost();
       },

@@ -1,6 +1,6 @@
 import { ApiError } from "../cluster/api.ts";
 import type { Discovery } from "../cluster/discovery.ts";
-import type { Fleet } from "../cluster/fleet.ts";
+import { recentMs, type Fleet } from "../cluster/fleet.ts";
 import { sleep } from "../time.ts";
 import { covers, markBeforeLoad } from "./marks.ts";
 import { outlookOf } from "./outlook.ts";
@@ -12,6 +12,8 @@ import type { Vigil } from "./vigil.ts";
 
 const rediscoverMs = 1000;
 const tickMs = 250;
+/** Otherwise each abort makes an error, with its stack, which for 2,000 loads takes half a second. */
+const noReason = "";
 /** Once may be chance. */
 const mostDeaths = 2;
 /** How long pods in trouble are waited for, once enough others are ready. */
@@ -30,6 +32,8 @@ export interface Task {
   stopOnRefusal?: boolean;
   /** Ends once a pod keeps failing, since other swaps are waiting for the budget. */
   giveUpEarly?: boolean;
+  /** For a name that has never served. It can begin from what other models have just found out. */
+  isFirstLoad?: boolean;
   /** Leaves all other pods out. */
   only?: string[];
   /** Chooses the pods for a goal with `replicas`. It is asked before every plan. */
@@ -106,7 +110,7 @@ class Convergence {
 
   async run(): Promise<Outcome> {
     const { deadline, vigil } = this.#task;
-    let discovery = await this.#discover();
+    let discovery = await this.#discover(this.#maxAgeMs());
     let discoveredAt = Date.now();
     let stragglingSince: number | undefined;
     try {
@@ -152,6 +156,10 @@ class Convergence {
     } finally {
       this.#stop.abort();
     }
+  }
+
+  #maxAgeMs(): number | undefined {
+    return this.#task.isFirstLoad ? recentMs : undefined;
   }
 
   #views(): PodTracker[] {
@@ -222,17 +230,17 @@ class Convergence {
       .catch((error: unknown) => {
         this.#crash ??= { error };
       })
-      .finally(() => this.#wake.abort());
+      .finally(() => this.#wake.abort(noReason));
   }
 
   /** Gives the pods a moment to answer together, so that one write records the intent for all of them. */
   async #observe(): Promise<void> {
     const lists = this.#views()
       .filter(({ wantsList }) => wantsList)
-      .map((tracker) => this.#background(tracker.list()));
+      .map((tracker) => this.#background(tracker.list(this.#maxAgeMs())));
     for (const tracker of this.#views()) void tracker.probe();
     const answered = new AbortController();
-    void Promise.all(lists).then(() => answered.abort());
+    void Promise.all(lists).then(() => answered.abort(noReason));
     if (lists.length > 0) await sleep(tickMs, answered.signal);
   }
 

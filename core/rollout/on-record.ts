@@ -51,8 +51,9 @@ export async function convergeOnRecord(
       outcome.marks,
       only,
     );
-  // Where a repair has gone well, the intents on record are true as they stand.
-  if (goal.neverWaits && outcome.survey.findings.length + outcome.toLeave.length === 0) claim.note(settle);
+  // Where a repair or a first load has gone well, the intents on record are true as they stand.
+  if ((goal.neverWaits || task.isFirstLoad) && outcome.survey.findings.length + outcome.toLeave.length === 0)
+    claim.note(settle);
   else await claim.update(settle);
   return outcome;
 }

@@ -60,8 +60,9 @@ function cacheSlotOf(uri: string): string | undefined {
 function cacheConflict(model: WantedModel, objects: ModelObject[]): string | undefined {
   const { source = "" } = model;
   const slot = cacheSlotOf(source);
+  const version = versionOf(source);
   const isTaken = (object: ModelObject): boolean =>
-    (recordOfOther(object).cached?.[slot ?? ""] ?? versionOf(source)) !== versionOf(source);
+    (recordOfOther(object).cached?.[slot ?? ""] ?? version) !== version;
   const rival = slot && relativesOf(model, objects).find(isTaken);
   return rival
     ? `source.uri is too like one that DynamoModel "${rival.metadata.name}" has loaded. ${s3CollisionRemedy}`
@@ -103,6 +104,28 @@ function withMerged(record: ModelRecord, donor: ModelRecord, entry: Entry): Mode
   };
 }
 
+const recentListMs = 4000;
+
+/**
+ * A list that other models have asked for will do, if it shows this object and nothing else to do with its name.
+ * An object that came after that list is the younger, and gives way.
+ */
+async function objectsAround(
+  store: ModelStore,
+  { object }: Claim,
+  model: WantedModel,
+): Promise<ModelObject[]> {
+  const recent = await store.list(recentListMs);
+  const { uid, generation } = object?.metadata ?? {};
+  const isUncontested =
+    recent.some(({ metadata }) => metadata.uid === uid && metadata.generation === generation) &&
+    !siblingsOf(model, recent).some(
+      (other) => holds(other, model.modelName) || wants(other, model.modelName),
+    ) &&
+    !cacheConflict(model, recent);
+  return isUncontested ? recent : store.list();
+}
+
 /** Makes the wanted name this object's, with all that is known of it, or says whose it is. */
 export async function takeName(
   store: ModelStore,
@@ -110,7 +133,7 @@ export async function takeName(
   model: WantedModel,
   patience: Patience,
 ): Promise<void> {
-  const objects = await store.list();
+  const objects = await objectsAround(store, claim, model);
   const conflict = conflictWith(model, objects);
   if (conflict) throw new UserError(conflict);
   for (const donor of siblingsOf(model, objects).filter((other) => holds(other, model.modelName))) {

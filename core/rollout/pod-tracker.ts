@@ -91,10 +91,13 @@ export class PodTracker implements PodView {
     this.#listProblem = { kind: "hung", unreachable: true, message };
   }
 
-  async list(): Promise<void> {
+  /** An earlier answer is believed only if it lacks a name that the pod has never had from us. */
+  async list(maxAgeMs = 0): Promise<void> {
     this.asking = true;
     try {
-      const listing = await this.#ask();
+      const isUntried = !this.mark && !this.touched && this.#failures === 0;
+      const recent = isUntried && maxAgeMs > 0 ? await this.#ask(maxAgeMs) : undefined;
+      const listing = recent?.has(this.#name) === false ? recent : await this.#ask();
       this.names = [...listing.keys()];
       const version = listing.get(this.#name);
       this.listed = listing.has(this.#name);
@@ -141,10 +144,10 @@ export class PodTracker implements PodView {
     });
   }
 
-  async #ask(): Promise<Listing> {
+  async #ask(maxAgeMs?: number): Promise<Listing> {
     const askedAt = Date.now();
     try {
-      const listing = await this.#fleet.list(this.endpoint);
+      const listing = await this.#fleet.list(this.endpoint, maxAgeMs);
       this.#unheardSince = undefined;
       return listing;
     } catch (error) {

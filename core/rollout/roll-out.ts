@@ -69,7 +69,7 @@ export async function rollOut(
       memory,
     );
     if (claim.object) {
-      await publishStatus(site.store, claim.object, result.survey, rollback);
+      claim.see(await publishStatus(site.store, claim.object, result.survey, rollback));
       const message = rollback ?? summarize(result.survey.findings).join("; ");
       if (message)
         await site.store.recordEvent(claim.object, {

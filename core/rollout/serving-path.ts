@@ -172,12 +172,13 @@ export async function look(
 /** Undefined once the frontends list the adapter, and it has passed `verify`. */
 export async function confirm(
   fleet: Fleet,
-  question: Question & { deadline: number },
+  question: Question & { deadline: number; maxAgeMs?: number },
   onWait: (message: string) => void,
 ): Promise<Doubt | undefined> {
   const since = new Map<string, number>();
   for (;;) {
-    const doubt = await look(fleet, question, (await fleet.discover(question.baseModelName)).endpoints);
+    const { endpoints } = await fleet.discover(question.baseModelName, question.maxAgeMs);
+    const doubt = await look(fleet, question, endpoints);
     if (!doubt) return undefined;
     const { kind, subject, patienceMs } = doubt;
     const key = `${kind} ${subject} ${patienceMs}`;

@@ -76,16 +76,18 @@ const eventReasons: Record<string, string> = {
   AllEndpointsReady: "EndpointsReady",
 };
 
-/** Writes the status and its event, unless nothing has changed. */
+/** Writes the status and its event, unless nothing has changed. Gives the object, if it was written. */
 export async function publishStatus(
   store: ModelStore,
   object: ModelObject,
   survey: Survey,
   rollback?: string,
-): Promise<void> {
+): Promise<ModelObject | undefined> {
   const status = statusOf(object, survey, rollback, new Date());
-  if (isDeepStrictEqual(status, object.status)) return;
-  if (!(await store.writeStatus(object, status))) return;
+  const written = isDeepStrictEqual(status, object.status)
+    ? undefined
+    : await store.writeStatus(object, status);
+  if (!written) return undefined;
   const events = status.conditions
     .filter(({ type }) => type === "EndpointsReady")
     .map(({ status, reason, message }): ObjectEvent => ({
@@ -94,4 +96,5 @@ export async function publishStatus(
       message,
     }));
   await Promise.all(events.map((event) => store.recordEvent(object, event)));
+  return written;
 }

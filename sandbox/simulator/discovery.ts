@@ -15,6 +15,8 @@ export interface WorkerPod {
   uid: string;
   model: string;
   port: number;
+  /** With false it announces itself alone, and frontends ask it what it holds. */
+  hasCards: boolean;
 }
 
 interface WorkerMetadata {
@@ -41,7 +43,7 @@ const discoveryLabels =
 /** Writes the pod's DynamoWorkerMetadata. It keeps trying, as the CRD or the Role may come later than the pod. */
 async function announce(
   scope: Scope,
-  { name, uid, model, port }: WorkerPod,
+  { name, uid, model, port, hasCards }: WorkerPod,
   adapters: () => string[],
 ): Promise<void> {
   const metadata = {
@@ -56,7 +58,7 @@ async function announce(
       dynamoNamespace: scope.dynamoNamespace,
       model,
       port,
-      model_cards: Object.fromEntries(cards),
+      model_cards: hasCards ? Object.fromEntries(cards) : undefined,
     };
     const object = {
       apiVersion: "nvidia.com/v1alpha1",
@@ -80,6 +82,7 @@ export function announcer(scope: Scope, pod: WorkerPod): (names: string[]) => Pr
   let last = Promise.resolve();
   let isWaiting = false;
   return (names) => {
+    if (!pod.hasCards && names.length > 0) return Promise.resolve();
     latest = names;
     if (!isWaiting) {
       isWaiting = true;
@@ -114,7 +117,8 @@ export async function discoverWorkers(scope: Scope): Promise<DiscoveredWorker[]>
   return announcements.flatMap(({ metadata, spec: { data } }) => {
     const address = ready.find(({ targetRef }) => targetRef?.name === metadata.name)?.addresses[0];
     if (address === undefined || data.dynamoNamespace !== scope.dynamoNamespace) return [];
-    const announced = Object.values(data.model_cards ?? {}).map(({ card_json }) => card_json.display_name);
+    const announced =
+      data.model_cards && Object.values(data.model_cards).map(({ card_json }) => card_json.display_name);
     return {
       model: data.model,
       announced,

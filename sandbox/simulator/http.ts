@@ -37,7 +37,7 @@ export const routeNotFound: Reply = { status: 404, body: "Route not found" };
 export async function serve(handle: Handler, port: number, host: string | undefined): Promise<Server> {
   const server = createServer((incoming, outgoing) => {
     const closed = new AbortController();
-    outgoing.on("close", () => closed.abort());
+    outgoing.on("close", () => closed.abort("closed"));
     readRequest(incoming, closed.signal)
       .then(handle)
       .catch((error: unknown) => ({ status: 500, body: `The simulator failed: ${String(error)}` }))

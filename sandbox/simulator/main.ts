@@ -53,7 +53,13 @@ async function runWorker(): Promise<void> {
   });
   console.log(`Simulated worker for ${model} on port ${port}`);
   const announce = usesKubernetes
-    ? announcer(scope, { name: required("POD_NAME"), uid: required("POD_UID"), model, port })
+    ? announcer(scope, {
+        name: required("POD_NAME"),
+        uid: required("POD_UID"),
+        model,
+        port,
+        hasCards: env.SIM_CARDS !== "off",
+      })
     : undefined;
   await announce?.([]);
 }

@@ -3,10 +3,10 @@ import { frontendService, workerService } from "../support/simulated.ts";
 
 export const loadMs = 100;
 
-export const graphOf = (model: string, replicas: number) => ({
+export const graphOf = (model: string, replicas: number, env = {}) => ({
   services: {
     Frontend: frontendService,
-    Worker: workerService({ model, replicas, env: { SIM_LOAD_MS: `${loadMs}` } }),
+    Worker: workerService({ model, replicas, env: { SIM_LOAD_MS: `${loadMs}`, ...env } }),
   },
 });
 

@@ -14,10 +14,10 @@ describe("a Keeper", () => {
     const children = declared.flatMap(({ urn }) => urn.split("dynamo:index:Keeper$")[1] ?? []);
     expect(children.sort()).toEqual([
       "kubernetes:apps/v1:Deployment::serving-keeper",
-      "kubernetes:core/v1:ConfigMap::serving-keeper",
       "kubernetes:core/v1:ServiceAccount::serving-keeper",
       "kubernetes:rbac.authorization.k8s.io/v1:Role::serving-keeper",
       "kubernetes:rbac.authorization.k8s.io/v1:RoleBinding::serving-keeper",
+      "pulumi-nodejs:dynamic/dynamo:AgentBundle::serving-keeper",
       "pulumi-nodejs:dynamic/dynamo:GraphReadiness::serving",
     ]);
     expect(declared.filter(({ retained }) => retained).map(({ type }) => type)).toEqual(["ServiceAccount"]);

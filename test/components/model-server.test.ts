@@ -16,7 +16,7 @@ describe("a ModelServer on Kubernetes", () => {
     const children = declared.flatMap(({ urn }) => urn.split("dynamo:index:ModelServer$")[1] ?? []);
     expect(children.sort()).toEqual([
       "kubernetes:apps/v1:Deployment::qwen-server",
-      "kubernetes:core/v1:ConfigMap::qwen-agent",
+
       "kubernetes:core/v1:PersistentVolumeClaim::qwen-weights",
       "kubernetes:core/v1:Secret::qwen-keys",
       "kubernetes:core/v1:Secret::qwen-logins",
@@ -24,6 +24,7 @@ describe("a ModelServer on Kubernetes", () => {
       "kubernetes:core/v1:Service::qwen-server",
       "kubernetes:networking.k8s.io/v1:NetworkPolicy::qwen-server",
       "kubernetes:policy/v1:PodDisruptionBudget::qwen-server",
+      "pulumi-nodejs:dynamic/dynamo:AgentBundle::qwen-agent",
       "pulumi-nodejs:dynamic/dynamo:ClaimUse::qwen-weights",
       "pulumi-nodejs:dynamic/dynamo:GraphReadiness::qwen",
       "pulumi-nodejs:dynamic/dynamo:ModelServiceUse::qwen-dynamo-model-fb68f5a6",

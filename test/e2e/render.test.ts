@@ -16,7 +16,7 @@ const refusals = {
 };
 
 function render(args: string[], input = "") {
-  return start(process.execPath, [join(root, "dist/cli/main.js"), "render", "-n", namespace, ...args], {
+  return start(process.execPath, [join(root, "dist/cli.js"), "render", "-n", namespace, ...args], {
     input,
   }).done;
 }

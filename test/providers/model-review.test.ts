@@ -31,11 +31,11 @@ afterEach(() => {
 });
 
 describe("the check of a model's inputs", () => {
-  it("warns of changed bytes under an S3 URI until the URI changes", async () => {
+  it("warns in a preview of changed bytes under an S3 URI until the URI changes", async () => {
     const objects = { ...adapterWith({ prefix: "v1/" }), ...adapterWith({ prefix: "v2/" }) };
     const printed = use(await startS3(objects));
-    const given = inputsFor("s3://loras/v1");
-    const stored = await checkedInputs({}, given, reviewer);
+    const given = inputsFor("s3://loras/v1", { inPreview: true });
+    const stored = await checkedInputs({}, inputsFor("s3://loras/v1"), reviewer);
     expect([await checkedInputs(stored, given, reviewer), printed()]).toEqual([stored, ""]);
 
     Object.assign(objects, adapterWith({ prefix: "v1/", says: "retrained" }));

@@ -17,7 +17,7 @@ const inputs = {
   workers: [],
 };
 const counts = { ready: true, readyEndpoints: 1, desiredEndpoints: 1, totalEndpoints: 1 };
-const state = { ...inputs, ...counts, format: 1, server: "https://a.invalid", drift: [], backup: [] };
+const state = { ...inputs, ...counts, format: 1, server: "https://a.invalid", drift: [], backup: "[]" };
 
 describe("a model's stored state", () => {
   it.each([

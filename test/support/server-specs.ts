@@ -43,7 +43,7 @@ export function renderServer(input: object) {
 
   const description = describeServer(spec);
   const placed = { name: "s", owner: "p/dev", spec, description, secretName: "keys" };
-  const blueprints = serverBlueprints(outline, () => Buffer.from("bundle"));
+  const blueprints = serverBlueprints(outline);
   const objects = JSON.parse(
     JSON.stringify(blueprints.map(({ object }) => fill(object, (later) => later.render(placed)))),
   );

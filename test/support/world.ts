@@ -247,8 +247,8 @@ export class World {
         writeStatus: ({ metadata }, status, ifUnchanged) => {
           const live = this.objects.get(metadata.name);
           if (!live || (ifUnchanged && live.metadata.resourceVersion !== metadata.resourceVersion))
-            return false;
-          return Boolean(store(live, { status }));
+            return undefined;
+          return store(live, { status });
         },
         recordEvent: (_object, { reason }) => this.events.push(reason),
       }),

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { frontendPort, gatePort, keys } from "../../names.ts";
-import { agentEnv, type BundleKind } from "../../spec/agent.ts";
+import { agentEnv } from "../../spec/agent.ts";
 import type { Claim } from "../../spec/graph.ts";
 import type { ServerOutline } from "../../spec/server-outline.ts";
 import type { ServerSpec } from "../../spec/server.ts";
@@ -54,16 +54,6 @@ function weightsClaim(name: string): Blueprint {
     weightsClaimSettings(spec.storage),
   );
   return { ...blueprint, suffix: "weights" };
-}
-
-function agentConfigMap(name: string, bundle: Buffer): Blueprint {
-  const metadata = { name: agentConfigMapName(name), labels: serverLabels(name) };
-  return {
-    part: "access",
-    suffix: "agent",
-    services: [],
-    object: bundleConfigMap(metadata, "agent", bundle),
-  };
 }
 
 /** Lets the keeper read the one Secret that has the sidecar's key. */
@@ -133,18 +123,13 @@ function networkPolicy(name: string): Blueprint {
 }
 
 /** Every object of a server but its Secrets, each after those that it needs. */
-export function serverBlueprints(
-  outline: ServerOutline,
-  agentBundle: (kind: BundleKind) => Buffer,
-  keeper = false,
-): Blueprint[] {
+export function serverBlueprints(outline: ServerOutline, keeper = false): Blueprint[] {
   const { name, baseModelName } = outline;
   const blueprints = [
     outline.keepsWeights && weightsClaim(name),
-    outline.hasAgent && agentConfigMap(name, agentBundle("agent")),
-    ...(keeper && outline.hasSidecar
-      ? [gateConfigMap(name, serverLabels(name), agentBundle("gate")), ...keyGrant(name)]
-      : []),
+    outline.hasAgent &&
+      bundleConfigMap({ name: agentConfigMapName(name), labels: serverLabels(name) }, "agent"),
+    ...(keeper && outline.hasSidecar ? [gateConfigMap(name, serverLabels(name)), ...keyGrant(name)] : []),
     outline.hasNetworkPolicy && networkPolicy(name),
     baseModelName !== undefined && modelService(baseModelName, [key]),
     deployment(name),

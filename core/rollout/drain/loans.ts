@@ -83,9 +83,9 @@ export class Loans {
       this.#open.filter((loan) => loan.pod === pod).map(({ name }) => name);
     this.fleet = {
       ...fleet,
-      list: async (endpoint) => {
+      list: async (endpoint, maxAgeMs) => {
         const before = lentTo(endpoint);
-        const listing = await fleet.list(endpoint);
+        const listing = await fleet.list(endpoint, maxAgeMs);
         const hidden = [...before, ...lentTo(endpoint)];
         return hidden.length > 0 ? new Map([...listing].filter(([name]) => !hidden.includes(name))) : listing;
       },

@@ -2,8 +2,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { base, heldBy, lora, workersOf } from "../../support/simulated.ts";
-import { graphOf, loadMs, median, namesOf, printFigures, secondsFor } from "../support.ts";
-import { asOperatorWould, createBareStack, createFleetStack, defaults } from "./support.ts";
+import { loadMs, median, namesOf, printFigures, secondsFor } from "../support.ts";
+import {
+  asOperatorWould,
+  createBareStack,
+  createFleetStack,
+  defaults,
+  fleetGraphOf,
+  upWithOneCheckpoint,
+} from "./support.ts";
 
 const [pods, names, repeats] = [20, namesOf("adapter", 100), 3];
 const sourcesOf = (names: string[]) =>
@@ -16,7 +23,7 @@ function configure(names: string[], settings = {}) {
   const models = Object.entries(sourcesOf(names)).map(([name, uri]) => [name, lora(uri)]);
   stack.configure({
     ...defaults,
-    graphs: { qwen: graphOf(base, pods) },
+    graphs: { qwen: fleetGraphOf(base, pods) },
     models: Object.fromEntries(models),
     ...settings,
   });
@@ -46,7 +53,7 @@ it("rolls out 100 new adapters", async () => {
 
 it("finds that nothing has changed", async () => {
   const bare = await createBareStack("bench-bare", names.length);
-  await bare.up();
+  rows["As many idle resources, s"] = { floor: await secondsFor(() => bare.up()) };
   const [seconds, floors, lists] = [[], [], []];
   const asked = () => Promise.all(workers.map(async (worker) => (await worker.calls()).length));
   for (let run = 0; run < repeats; run++) {
@@ -70,8 +77,17 @@ it("gets a new adapter to the healthy pods while one hangs", async () => {
   const ours = await secondsFor(async () => {
     for (const worker of healthy) while (!("newest" in (await worker.adapters()))) await sleep(250);
   });
-  const untilEnd = await secondsFor(() => running.done);
+  await hung.setFaults({});
+  await running.done;
   rows["One more while a pod hangs, s"] = { ours, must: 20 };
-  rows["The rest of that update, s"] = { ours: untilEnd };
   expect(ours).toBeLessThanOrEqual(20);
+});
+
+it("rolls out 100 new adapters when Pulumi writes its state once", async () => {
+  const next = namesOf("next", names.length);
+  configure([]);
+  await upWithOneCheckpoint(stack);
+  configure(next);
+  rows["100 new adapters, tuned, s"] = { ours: await secondsFor(() => upWithOneCheckpoint(stack)) };
+  expect(await heldBy(stack)).toEqual(Array(pods).fill(sourcesOf(next)));
 });

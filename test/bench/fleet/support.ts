@@ -6,13 +6,24 @@ import { sandbox } from "../../support/cluster.ts";
 import { offTheNode } from "../../support/laptop.ts";
 import { megabytesOf, procFile } from "../../support/proc.ts";
 import { createStack, repositoryRoot } from "../../support/stack.ts";
-import { namesOf } from "../support.ts";
+import { graphOf, namesOf } from "../support.ts";
 
 /** Undoes what the tests' stacks set. */
 export const defaults = { keeper: undefined, reach: undefined, drainTime: undefined };
 
+/** A write to the API server for each load would be a cost of the cluster's, on the cores that are measured. */
+export const fleetGraphOf = (model: string, replicas: number) =>
+  graphOf(model, replicas, { SIM_CARDS: "off" });
+
 /** Run as from CI, with no route to the pods. */
 export const createFleetStack = (name: string) => createStack(name, { variables: offTheNode() });
+
+/** As docs/performance.md suggests for a large first rollout. */
+export async function upWithOneCheckpoint(stack) {
+  const { code, output } = await stack.begin("up", ["--parallel=32"], { PULUMI_SKIP_CHECKPOINTS: "true" })
+    .done;
+  expect(code, output).toBe(0);
+}
 
 /** The most memory that Pulumi's process for dynamic providers holds during `work`, in MB. */
 export async function providerPeakDuring(work: () => Promise<unknown>) {

@@ -131,10 +131,7 @@ describe("a server's pod", () => {
 
   it("has nothing of the agent's bundle in its template", () => {
     const { find } = renderServer({ ...vllm, lora: true });
-    expect(find("ConfigMap")).toMatchObject({
-      metadata: { name: "s-agent" },
-      binaryData: { "agent.cjs.gz": btoa("bundle") },
-    });
+    expect(find("ConfigMap")).toMatchObject({ metadata: { name: "s-agent" } });
     expect(Object.keys(find("Deployment").spec.template.metadata.annotations)).toEqual([
       "nvidia.com/dynamo-base-model",
     ]);

@@ -1,0 +1,34 @@
+import { dirname, join } from "node:path";
+import ts from "typescript";
+
+/** The type declarations that `entry` needs, and no others, by their paths in `dist`. */
+export function declarationsFrom(root: string, entry: string): [string, string][] {
+  const { config } = ts.readConfigFile(join(root, "tsconfig.json"), (file) => ts.sys.readFile(file)) as {
+    config: unknown;
+  };
+  const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root);
+  const program = ts.createProgram([join(root, entry)], {
+    ...options,
+    noEmit: false,
+    declaration: true,
+    emitDeclarationOnly: true,
+    stripInternal: true,
+  });
+
+  const needed = new Set([entry]);
+  const files: [string, string][] = [];
+  for (const source of needed) {
+    const { diagnostics } = program.emit(program.getSourceFile(join(root, source)), (_, text) => {
+      const imports = ts.preProcessFile(text).importedFiles.map(({ fileName }) => fileName);
+      for (const name of imports) if (name.startsWith(".")) needed.add(join(dirname(source), name));
+      // TypeScript before 5.0 takes no ".ts" in an import.
+      files.push([
+        join("types", source.replace(/\.ts$/, ".d.ts")),
+        text.replace(/("\.[^"]+)\.ts"/g, '$1.js"'),
+      ]);
+    });
+    const [fault] = diagnostics;
+    if (fault) throw new Error(`${source}: ${ts.flattenDiagnosticMessageText(fault.messageText, "\n")}`);
+  }
+  return files;
+}

@@ -1,0 +1,34 @@
+// `npm run build`: makes `dist`, which is the package and the repository's own program.
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { bundleAgent } from "../core/agent-bundle.ts";
+import { bundleNames, type BundleKind } from "../core/spec/agent.ts";
+import { bundleCode } from "./code.ts";
+import { declarationsFrom } from "./declarations.ts";
+import { noticesFor } from "./notices.ts";
+
+const root = join(import.meta.dirname, "..");
+const code = bundleCode(root);
+const agents = Object.entries(bundleNames).map(([kind, name]) => ({
+  name,
+  ...bundleAgent(kind as BundleKind),
+}));
+const files = new Map<string, string | Buffer>([
+  ...code.files,
+  ...agents.map(({ name, bytes }) => [name, bytes] as const),
+  ...declarationsFrom(root, "components/index.ts"),
+  [
+    "NOTICES.txt",
+    noticesFor(
+      root,
+      [code, ...agents].flatMap(({ inputs }) => inputs),
+    ),
+  ],
+]);
+
+rmSync(join(root, "dist"), { recursive: true, force: true });
+for (const [name, content] of files) {
+  const file = join(root, "dist", name);
+  mkdirSync(dirname(file), { recursive: true });
+  writeFileSync(file, content, { mode: name === "cli.js" ? 0o755 : 0o644 });
+}

@@ -1,0 +1,55 @@
+import type * as pulumi from "@pulumi/pulumi";
+import type { MinReady, Reach } from "../core/spec/fields.ts";
+import type { ModelType } from "../core/spec/model.ts";
+import type { DrainBudget } from "../core/spec/shared-settings.ts";
+import type { Verify } from "../core/spec/verify.ts";
+import type { DeepInput } from "./inputs.ts";
+import type { Transforms } from "./transform.ts";
+
+/** The spec of a DynamoModel, where it goes, and how it is rolled out. */
+export interface DynamoModelArgs {
+  /** The name of the Kubernetes object. @default the resource's name */
+  name?: string;
+  /** @default "default" */
+  namespace?: pulumi.Input<string>;
+  /** What clients put in `model`. A new one is loaded before the old one is unloaded. @default the name */
+  modelName?: string;
+  /** The `modelRef.name` of the workers, exactly. Changing it replaces the model. */
+  baseModelName: string;
+  /** Only a `lora` is loaded onto workers. Changing it replaces the model. @default "base" */
+  modelType?: ModelType;
+  /** A lora's weights: `s3://bucket/prefix`, `hf://org/repo@revision` or `file:///folder`. */
+  source?: pulumi.Input<{ uri: pulumi.Input<string> }>;
+  /** How many pods hold the lora. @default every pod */
+  replicas?: pulumi.Input<number>;
+  /** With fewer ready pods than this number or percentage, the update fails. @default all that are wanted */
+  minReady?: pulumi.Input<MinReady>;
+  /** How long the rollout may take, with the wait for workers that are starting. @default "10m" */
+  timeout?: pulumi.Input<string>;
+  /** Takes over the name from another stack, or from an adapter that was loaded by hand. @default false */
+  adopt?: pulumi.Input<boolean>;
+  /** A request that each version must answer rightly, through the serving path, before clients get it. @default none */
+  verify?: pulumi.Input<DeepInput<Verify>>;
+  /** With `false` the deployer never reads the source: nothing is examined or pinned. @default true */
+  preflight?: pulumi.Input<boolean>;
+  /** How many of the namespace's pods a swap may take out of traffic at once, or what percentage. @default 1 */
+  drainBudget?: pulumi.Input<DrainBudget>;
+  /** How long the frontends get to notice that a pod has left or returned. @default "3s" */
+  drainTime?: pulumi.Input<string>;
+  /** With `replicas`, no pod that holds this many adapters is chosen. @default no limit */
+  maxAdaptersPerPod?: pulumi.Input<number>;
+  /** For the Kubernetes object. */
+  labels?: pulumi.Input<Record<string, pulumi.Input<string>>>;
+  /** For the Kubernetes object. */
+  annotations?: pulumi.Input<Record<string, pulumi.Input<string>>>;
+  /** Leaves loading and status to Dynamo's operator, and only waits for it and checks the pods. @default false */
+  operator?: boolean;
+  /**
+   * `direct` calls the pods' own addresses. `proxy` and `port-forward` go through the API server. `keeper` calls no
+   * pod, and leaves the work to the namespace's `Keeper`. `auto` takes the first of these that works.
+   * @default "auto"
+   */
+  reach?: pulumi.Input<Reach>;
+  /** Changes its children before they are declared. @default none */
+  transform?: Transforms<"DynamoModel">;
+}

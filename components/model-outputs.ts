@@ -1,0 +1,66 @@
+import * as pulumi from "@pulumi/pulumi";
+import { frontendPort } from "../core/names.ts";
+import type { ModelType } from "../core/spec/model.ts";
+import type { ModelCounts } from "../providers/live-counts.ts";
+import { knownIfUnset, type Fields } from "./inputs.ts";
+
+/** What a model gives to stack outputs. */
+export interface ModelOutputs {
+  modelName: string;
+  baseModelName: string;
+  modelType: ModelType;
+  /** The URI that the counts are for. Only a lora has one. */
+  source?: string;
+  /** The commit that a moving `hf://` revision is pinned to. */
+  commit?: string;
+  /** What a client puts in `model`. */
+  servedName: string;
+  /**
+   * The base model's headless Service, or the adapter's own if it has `replicas` on a model server.
+   * On Docker, its server's network.
+   */
+  service: string;
+  /** The OpenAI-compatible base URL of the adapter's own Service, where it has one. */
+  url?: string;
+  /** Whether at least one pod is ready, and `minReady` is met. */
+  ready: boolean;
+  readyEndpoints: number;
+  desiredEndpoints: number;
+  totalEndpoints: number;
+}
+
+interface Described extends Pick<ModelOutputs, "modelName" | "baseModelName" | "modelType" | "service"> {
+  source: pulumi.Input<string | undefined>;
+  namespace?: pulumi.Input<string>;
+  mayHaveOwnService: boolean;
+}
+
+export function modelOutputsOf(model: Described, counts: Fields<ModelCounts>): Fields<ModelOutputs> {
+  const { modelName, baseModelName, modelType, source, service, namespace } = model;
+  // By way of a count, which is unknown for just as long.
+  const ownService = model.mayHaveOwnService
+    ? counts.readyEndpoints.apply(() => knownIfUnset(counts.adapterService))
+    : undefined;
+  const urlOf = (name: string | undefined): pulumi.Output<string | undefined> =>
+    pulumi.output(name && pulumi.interpolate`http://${name}.${namespace}.svc:${frontendPort}/v1`);
+  return {
+    modelName: pulumi.output(modelName),
+    baseModelName: pulumi.output(baseModelName),
+    modelType: pulumi.output(modelType),
+    ...(modelType === "lora" && {
+      // A recount knows nothing of secrecy, so the source takes that from the wanted one.
+      source:
+        typeof source === "string"
+          ? counts.source
+          : pulumi.all([counts.source, source]).apply(([serving]) => serving),
+      commit: knownIfUnset(counts.commit),
+    }),
+    servedName: pulumi.output(modelType === "lora" ? modelName : baseModelName),
+    service: ownService?.apply((own) => own ?? service) ?? pulumi.output(service),
+    ...(ownService && { url: ownService.apply(urlOf) }),
+    ready: counts.ready,
+    readyEndpoints: counts.readyEndpoints,
+    desiredEndpoints: counts.desiredEndpoints,
+    totalEndpoints: counts.totalEndpoints,
+  };
+}

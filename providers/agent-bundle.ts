@@ -1,0 +1,80 @@
+import { isDeepStrictEqual } from "node:util";
+import { z } from "zod";
+import { agentBundle as codeOf, digestOfEncoded } from "../core/agent-bundle.ts";
+import { apiPath } from "../core/cluster/api.ts";
+import { anyObjectSchema } from "../core/cluster/objects.ts";
+import { UserError } from "../core/errors.ts";
+import { keys } from "../core/names.ts";
+import { bundleNames } from "../core/spec/agent.ts";
+import { apiFor, assertSameCluster } from "./clusters.ts";
+import { explained, readState, writeState, type Properties, type Provider } from "./host.ts";
+import { bundleInputs, bundleState, stateFormat, type BundleInputs } from "./stored.ts";
+
+const configMapSchema = anyObjectSchema.extend({ binaryData: z.record(z.string(), z.string()).default({}) });
+type ConfigMap = z.output<typeof configMapSchema>;
+
+const placeOf = ({ metadata }: Properties): Partial<BundleInputs["metadata"]> => {
+  const { name, namespace } = (metadata ?? {}) as Partial<BundleInputs["metadata"]>;
+  return { name, namespace };
+};
+const subjectOf = (properties: Properties): string => `ConfigMap ${placeOf(properties).name ?? ""}`;
+const pathOf = ({ metadata }: BundleInputs): string =>
+  apiPath("configmaps", metadata.namespace, metadata.name);
+const find = (inputs: BundleInputs): Promise<ConfigMap | undefined> =>
+  apiFor(inputs.connection).get(pathOf(inputs), configMapSchema);
+const holderOf = (found: ConfigMap | undefined): string | undefined =>
+  found?.metadata.annotations[keys.owner];
+
+function write(news: Properties, olds: Properties = {}): Promise<{ id: string; outs: Properties }> {
+  return explained(subjectOf(news), async () => {
+    const inputs = bundleInputs.parse(news);
+    const { metadata, holder, bundle } = inputs;
+    const api = apiFor(inputs.connection);
+    const object = {
+      metadata: { ...metadata, annotations: { [keys.owner]: holder } },
+      binaryData: { [bundleNames[bundle]]: codeOf(bundle).toString("base64") },
+    };
+    if (!(await api.create(apiPath("configmaps", metadata.namespace), object))) {
+      const theirs = holderOf(await find(inputs)) ?? "someone else";
+      if (theirs !== holder && theirs !== olds.holder)
+        throw new UserError(`It exists already, and belongs to ${theirs}. Choose another name.`);
+      if (!(await api.patch(pathOf(inputs), object, anyObjectSchema)))
+        throw new UserError("It was deleted while it was being written. Run pulumi up again.");
+    }
+    const outs = writeState(bundleState, { ...inputs, format: stateFormat, server: await api.server() });
+    return { id: `${metadata.namespace}/${metadata.name}`, outs };
+  });
+}
+
+/** Keeps the installed package's code for one agent in a ConfigMap. */
+export const agentBundle: Provider = {
+  diff(_id, olds, news) {
+    const replaces = isDeepStrictEqual(placeOf(olds), placeOf(news)) ? [] : ["metadata"];
+    return Promise.resolve({
+      changes: replaces.length > 0 || olds.digest !== news.digest || undefined,
+      replaces,
+    });
+  },
+
+  create: (news) => write(news),
+
+  update: (_id, olds, news) => write(news, olds),
+
+  read: (id, properties = {}) =>
+    explained(subjectOf(properties), async () => {
+      const state = readState(bundleState, properties);
+      const found = await find(state);
+      if (!found) await assertSameCluster(state);
+      const code = found?.binaryData[bundleNames[state.bundle]];
+      return { id, props: writeState(bundleState, { ...state, digest: code ? digestOfEncoded(code) : "" }) };
+    }),
+
+  delete: (_id, properties) =>
+    explained(subjectOf(properties), async () => {
+      const state = readState(bundleState, properties);
+      const api = apiFor(state.connection);
+      // In any other cluster, a ConfigMap of that name is not ours.
+      if ((await api.server()) === state.server && holderOf(await find(state)) === state.holder)
+        await api.delete(pathOf(state));
+    }),
+};
