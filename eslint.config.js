@@ -2,6 +2,8 @@ import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import tseslint from "typescript-eslint";
 
+const tooling = ["build", "sandbox", "test"];
+
 /** Forbids `files` to import from the named top-level folders or packages. */
 function forbidImports(files, folders, packages = []) {
   const message = "Imports point one way: index.ts → components → providers → core, and agents, cli → core.";
@@ -44,10 +46,12 @@ export default defineConfig(
       ],
     },
   },
-  forbidImports(["index.ts"], ["providers", "cli", "agents", "sandbox", "test"]),
-  forbidImports(["components/**"], ["cli", "agents", "sandbox", "test"]),
-  forbidImports(["providers/**"], ["components", "cli", "agents", "sandbox", "test"], ["@pulumi/*"]),
-  forbidImports(["cli/**"], ["components", "providers", "agents", "sandbox", "test"], ["@pulumi/*"]),
-  forbidImports(["agents/**"], ["components", "providers", "cli", "sandbox", "test"], ["@pulumi/*"]),
-  forbidImports(["core/**"], ["components", "providers", "cli", "agents", "sandbox", "test"], ["@pulumi/*"]),
+  forbidImports(["index.ts"], ["providers", "cli", "agents", ...tooling]),
+  forbidImports(["components/**"], ["cli", "agents", ...tooling]),
+  forbidImports(["providers/**"], ["components", "cli", "agents", ...tooling], ["@pulumi/*"]),
+  forbidImports(["cli/**"], ["components", "providers", "agents", ...tooling], ["@pulumi/*"]),
+  forbidImports(["agents/**"], ["components", "providers", "cli", ...tooling], ["@pulumi/*"]),
+  forbidImports(["build/**"], ["components", "providers", "cli", "agents", "sandbox", "test"]),
+  forbidImports(["sandbox/**"], ["components", "providers", "cli", "build", "test"]),
+  forbidImports(["core/**"], ["components", "providers", "cli", "agents", ...tooling], ["@pulumi/*"]),
 );

@@ -1,5 +1,5 @@
-import * as pulumi from "@pulumi/pulumi";
-import { DynamoGraph, DynamoModel, Keeper, ModelServer } from "./components/index.ts";
+import type * as pulumi from "@pulumi/pulumi";
+import { DynamoGraph, DynamoModel, Keeper, ModelServer, toStackOutputs } from "./components/index.ts";
 import { dropPulumisTraces } from "./components/stack-traces.ts";
 import { readStackArgs } from "./components/stack-config.ts";
 import { declareSurroundings } from "./components/stack-objects.ts";
@@ -16,20 +16,6 @@ export default async function program(): Promise<pulumi.Inputs> {
   ];
   // Each dependency is stored with each model, and a keeper stands for its own.
   const ofModels = { dependsOn: keepers.length > 0 ? keepers : dependsOn };
-  const models = stack.models.map((args) => ({
-    name: args.name,
-    outputs: new DynamoModel(args.name, args, ofModels).outputs,
-  }));
-
-  const sum = (count: "readyEndpoints" | "totalEndpoints"): pulumi.Output<number> =>
-    pulumi
-      .all(models.map(({ outputs }) => outputs[count]))
-      .apply((counts) => counts.reduce((a, b) => a + b, 0));
-  return {
-    models: Object.fromEntries(models.map(({ name, outputs }) => [name, outputs])),
-    readyEndpoints: sum("readyEndpoints"),
-    totalEndpoints: sum("totalEndpoints"),
-    workers: Object.fromEntries(serving.map(([name, { workers }]) => [name, workers])),
-    urls: Object.fromEntries(serving.map(([name, { url }]) => [name, url])),
-  };
+  const models = stack.models.map((args) => [args.name, new DynamoModel(args.name, args, ofModels)] as const);
+  return toStackOutputs({ serving: Object.fromEntries(serving), models: Object.fromEntries(models) });
 }

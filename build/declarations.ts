@@ -1,14 +1,10 @@
 import { dirname, join } from "node:path";
 import ts from "typescript";
+import { programOf } from "./program.ts";
 
 /** The type declarations that `entry` needs, and no others, by their paths in `dist`. */
 export function declarationsFrom(root: string, entry: string): [string, string][] {
-  const { config } = ts.readConfigFile(join(root, "tsconfig.json"), (file) => ts.sys.readFile(file)) as {
-    config: unknown;
-  };
-  const { options } = ts.parseJsonConfigFileContent(config, ts.sys, root);
-  const program = ts.createProgram([join(root, entry)], {
-    ...options,
+  const program = programOf(root, [entry], {
     noEmit: false,
     declaration: true,
     emitDeclarationOnly: true,

@@ -5,6 +5,7 @@ import { messageOf } from "../core/errors.ts";
 import { libraryName } from "../core/names.ts";
 import { checkCommand } from "./check.ts";
 import { renderCommand } from "./render.ts";
+import { statusCommand } from "./status.ts";
 
 // A reader such as `head` may leave before we are done, which is no fault.
 process.stdout.on("error", (error: NodeJS.ErrnoException) => {
@@ -18,6 +19,8 @@ try {
     .description("Tools for serving models with NVIDIA Dynamo and Pulumi")
     .addCommand(renderCommand())
     .addCommand(checkCommand())
+    .addCommand(statusCommand())
+    .addHelpText("after", "\nExample:\n  $ pulumi-dynamo status -n serving")
     .parseAsync();
 } catch (error) {
   console.error(`error: ${messageOf(error)}`);

@@ -1,12 +1,12 @@
-import { Command, InvalidArgumentError } from "commander";
+import { Command } from "commander";
 import { UserError } from "../core/errors.ts";
 import { renderOwner } from "../core/names.ts";
 import { renderStack } from "../core/render/stack.ts";
-import { namespaceName } from "../core/spec/fields.ts";
 import { limits } from "../core/spec/manifest/limits.ts";
 import { readManifests } from "../core/spec/manifest/read.ts";
-import { formatProblems, parse } from "../core/spec/problems.ts";
+import { formatProblems } from "../core/spec/problems.ts";
 import { checkStack } from "../core/spec/stack.ts";
+import { parseNamespace } from "./options.ts";
 import { toJsonList, toYamlDocuments } from "./print.ts";
 
 interface RenderOptions {
@@ -19,12 +19,6 @@ const examples = `
 Examples:
   $ pulumi-dynamo render graph.yaml adapters/ -n serving
   $ envsubst '$VERSION' < graph.yaml | pulumi-dynamo render - | kubectl diff -f -`;
-
-function parseNamespace(value: string): string {
-  const [problem] = parse(namespaceName, value, []).problems;
-  if (problem) throw new InvalidArgumentError(`It ${problem.message}`);
-  return value;
-}
 
 /** Stops just past the limit, for the reader to refuse. */
 async function readStandardInput(): Promise<Buffer> {

@@ -10,7 +10,7 @@ import type { Transforms } from "./transform.ts";
 export interface DynamoModelArgs {
   /** The name of the Kubernetes object. @default the resource's name */
   name?: string;
-  /** @default "default" */
+  /** That of its workers. @default "default" */
   namespace?: pulumi.Input<string>;
   /** What clients put in `model`. A new one is loaded before the old one is unloaded. @default the name */
   modelName?: string;
@@ -18,7 +18,7 @@ export interface DynamoModelArgs {
   baseModelName: string;
   /** Only a `lora` is loaded onto workers. Changing it replaces the model. @default "base" */
   modelType?: ModelType;
-  /** A lora's weights: `s3://bucket/prefix`, `hf://org/repo@revision` or `file:///folder`. */
+  /** A lora's weights: `s3://bucket/prefix`, `hf://org/repo@revision` or `file:///folder`. @default none */
   source?: pulumi.Input<{ uri: pulumi.Input<string> }>;
   /** How many pods hold the lora. @default every pod */
   replicas?: pulumi.Input<number>;
@@ -38,9 +38,9 @@ export interface DynamoModelArgs {
   drainTime?: pulumi.Input<string>;
   /** With `replicas`, no pod that holds this many adapters is chosen. @default no limit */
   maxAdaptersPerPod?: pulumi.Input<number>;
-  /** For the Kubernetes object. */
+  /** For the Kubernetes object. @default none */
   labels?: pulumi.Input<Record<string, pulumi.Input<string>>>;
-  /** For the Kubernetes object. */
+  /** For the Kubernetes object. @default none */
   annotations?: pulumi.Input<Record<string, pulumi.Input<string>>>;
   /** Leaves loading and status to Dynamo's operator, and only waits for it and checks the pods. @default false */
   operator?: boolean;

@@ -29,12 +29,14 @@ export interface ModelOutputs {
   totalEndpoints: number;
 }
 
+/** @internal */
 interface Described extends Pick<ModelOutputs, "modelName" | "baseModelName" | "modelType" | "service"> {
   source: pulumi.Input<string | undefined>;
   namespace?: pulumi.Input<string>;
   mayHaveOwnService: boolean;
 }
 
+/** @internal */
 export function modelOutputsOf(model: Described, counts: Fields<ModelCounts>): Fields<ModelOutputs> {
   const { modelName, baseModelName, modelType, source, service, namespace } = model;
   // By way of a count, which is unknown for just as long.

@@ -12,7 +12,7 @@ export interface ServerModelArgs extends DeepInput<Omit<ServerModel, "name">> {
 
 type PlainField = "engine" | "target" | "model" | "lora" | "retainVolumes";
 
-/** One engine with its model. docs/servers.md has every setting. Those that decide which resources exist are plain. */
+/** One engine with its model. The settings that decide which resources exist are plain. */
 export interface ModelServerArgs extends DeepInput<Omit<ServerInput, PlainField>> {
   /** The name of its Deployment and Service, or the start of its containers' names. @default the resource's name */
   name?: string;
@@ -20,9 +20,9 @@ export interface ModelServerArgs extends DeepInput<Omit<ServerInput, PlainField>
   namespace?: pulumi.Input<string>;
   /** `generic` is any image that serves HTTP. It needs `image` and `healthPath`. */
   engine: Engine;
-  /** @default "kubernetes" */
+  /** Where it runs. @default "kubernetes" */
   target?: Target;
-  /** `org/repo`, `org/repo@revision`, or a map for weights in a volume or in the image. */
+  /** `org/repo`, `org/repo@revision`, or a map for weights in a volume or in the image. @default none */
   model?: string | ServerModelArgs;
   /** Lets a `DynamoModel` load adapters, by way of a sidecar. @default off */
   lora?: boolean | DeepInput<Exclude<ServerInput["lora"], boolean | undefined>>;

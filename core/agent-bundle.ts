@@ -6,7 +6,7 @@ import type * as esbuild from "esbuild";
 import { digest } from "./names.ts";
 import { bundleNames, type BundleKind } from "./spec/agent.ts";
 
-const entries = { agent: "agents/main.ts", keeper: "agents/keeper/main.ts", gate: "agents/gate/main.ts" };
+export const agentEntries = { agent: "agents/main.ts", keeper: "agents/keeper/main.ts", gate: "agents/gate/main.ts" };
 const bundles: Partial<Record<BundleKind, Buffer>> = {};
 
 /** An agent, as the gzipped file that `bundleCommand` runs. The same sources give the same bytes. */
@@ -28,7 +28,7 @@ export function bundleAgent(kind: BundleKind): { bytes: Buffer; inputs: string[]
   const { buildSync } = createRequire(import.meta.url)("esbuild") as typeof esbuild;
   const { outputFiles, metafile } = buildSync({
     absWorkingDir: join(import.meta.dirname, ".."),
-    entryPoints: [entries[kind]],
+    entryPoints: [agentEntries[kind]],
     bundle: true,
     write: false,
     metafile: true,

@@ -1,10 +1,10 @@
-// The tasks behind `npm run demo`, `sandbox`, `test`, `test:engines` and `bench`. See run.sh.
+// The tasks behind `npm run demo`, `sandbox`, `test`, `test:*` and `bench`. See run.sh.
 import { Argument, Command } from "commander";
 import { perform } from "./support/perform.ts";
 import { bench, benchmarks } from "./tasks/bench.ts";
 import { demo, type DemoOptions } from "./tasks/demo.ts";
 import { shell, type ShellOptions } from "./tasks/shell.ts";
-import { test, testEngines } from "./tasks/tests.ts";
+import { test, testEngines, testPackage } from "./tasks/tests.ts";
 
 const program = new Command("sandbox/run.sh").enablePositionalOptions();
 
@@ -29,6 +29,7 @@ program
 for (const [name, description, task] of [
   ["test", "lint, then run the unit and end-to-end tests; with arguments, only vitest", test],
   ["engines", "run the tests on real engines", testEngines],
+  ["package", "install the package into new projects, and run their tests", testPackage],
 ] as const) {
   program
     .command(name)

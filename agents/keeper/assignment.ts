@@ -1,20 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
-import { z } from "zod";
-import { parseJson } from "../../core/cluster/http.ts";
 import type { ModelObject } from "../../core/cluster/models.ts";
 import { UserError } from "../../core/errors.ts";
-import { keys, renderOwner } from "../../core/names.ts";
 import { earlierSource } from "../../core/rollout/change.ts";
+import { isOperators, isStacks, modelIn, operatorFinalizer } from "../../core/rollout/from-object.ts";
 import { orderOf, type WantedModel } from "../../core/rollout/model.ts";
 import { entriesIn, entryOf, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
 import { reportOn } from "../../core/rollout/report.ts";
-import { pinned } from "../../core/sources/pin.ts";
-import { durationMs } from "../../core/spec/fields.ts";
-import { modelSchema, modelType } from "../../core/spec/model.ts";
-import { closedObject, formatProblems, parse, type Parsed } from "../../core/spec/problems.ts";
-import { rolloutSettings } from "../../core/spec/rollout-settings.ts";
-
-const operatorFinalizer = "nvidia.com/finalizer";
 
 export type Adapter = WantedModel & { source: string };
 
@@ -35,15 +26,6 @@ export interface Assignment {
   complaint?: { reason: string; message: string };
 }
 
-/** Pulumi changes an object before its rollout has judged the change. Any other object is wanted as it stands. */
-export function isStacks({ metadata }: ModelObject): boolean {
-  return (metadata.annotations[keys.owner] ?? renderOwner) !== renderOwner;
-}
-
-export function isOperators({ metadata }: ModelObject): boolean {
-  return metadata.finalizers?.includes(operatorFinalizer) ?? false;
-}
-
 /** The request that a run is waiting on. */
 export function openRequest(object: ModelObject): string | undefined {
   const request = recordOf(object).order?.request;
@@ -59,42 +41,6 @@ export function holdersAmong(objects: ModelObject[]): Holders {
     for (const { name } of entriesIn(object))
       holders.set(name, [...(holders.get(name) ?? []), object.metadata.name]);
   return holders;
-}
-
-function accepted<T>({ value, problems }: Parsed<T>): T {
-  if (value === undefined) throw new UserError(formatProblems(problems));
-  return value;
-}
-
-// A stack may be of a later release, with settings that this one doesn't know.
-const [lenientSettings, strictSettings] = [z.object(rolloutSettings), closedObject(rolloutSettings)];
-
-/** Throws what is wrong with the object. */
-export function modelIn(object: ModelObject): WantedModel {
-  const { metadata, spec } = object;
-  const { order } = recordOf(object);
-  const text = metadata.annotations[keys.rollout] ?? "{}";
-  const schema = isStacks(object) ? lenientSettings : strictSettings;
-  const { timeout, drainTime, ...settings } = accepted(
-    parse(schema, parseJson(text) ?? text, [keys.rollout]),
-  );
-  if (!isStacks(object)) accepted(parse(modelSchema, spec, ["spec"]));
-  const uri = spec.modelType === "lora" ? spec.source?.uri : undefined;
-  return {
-    ...settings,
-    name: metadata.name,
-    owner: metadata.annotations[keys.owner] ?? "",
-    modelName: spec.modelName,
-    baseModelName: spec.baseModelName,
-    modelType: modelType.catch("base").parse(spec.modelType),
-    source: uri && pinned(uri, order?.commit),
-    commit: order?.commit,
-    refusal: order?.refusal,
-    request: order?.request,
-    sourceIsSecret: order?.isSecret,
-    timeoutMs: durationMs(timeout),
-    drainTimeMs: drainTime === undefined ? undefined : durationMs(drainTime),
-  };
 }
 
 function assignAdapter(object: ModelObject, model: Adapter, holders: Holders, known?: string): Assignment {

@@ -2,6 +2,7 @@ import { ApiError } from "../../core/cluster/api.ts";
 import type { ModelObject, ModelStore } from "../../core/cluster/models.ts";
 import { messageOf, UserError } from "../../core/errors.ts";
 import { keys } from "../../core/names.ts";
+import { modelIn } from "../../core/rollout/from-object.ts";
 import type { Inspection } from "../../core/rollout/inspect.ts";
 import type { Site } from "../../core/rollout/model.ts";
 import type { Observation } from "../../core/rollout/observe.ts";
@@ -12,7 +13,7 @@ import { encodeReport, type Report } from "../../core/rollout/report.ts";
 import { rollOut } from "../../core/rollout/roll-out.ts";
 import { describeSurvey, nothingSeen, summarize } from "../../core/rollout/survey.ts";
 import { retire } from "../../core/rollout/unload.ts";
-import { modelIn, openRequest, type Adapter, type Assignment } from "./assignment.ts";
+import { openRequest, type Adapter, type Assignment } from "./assignment.ts";
 import { beginningFrom } from "./head-start.ts";
 import type { Job } from "./turns.ts";
 

@@ -1,10 +1,10 @@
 import type { Cluster } from "../../core/cluster/cluster.ts";
 import type { ModelObject } from "../../core/cluster/models.ts";
 import { baseModelHash } from "../../core/names.ts";
+import { isOperators, isStacks } from "../../core/rollout/from-object.ts";
 import { siteOf } from "../../core/rollout/model.ts";
 import { entriesIn } from "../../core/rollout/record.ts";
 import { sleep } from "../../core/time.ts";
-import { isOperators, isStacks } from "./assignment.ts";
 import type { Context } from "./context.ts";
 import type { GateCall } from "./gates.ts";
 import { unloadDeleted } from "./jobs.ts";

@@ -2,10 +2,10 @@ import type { Cluster } from "../../core/cluster/cluster.ts";
 import type { ModelObject, ModelStore } from "../../core/cluster/models.ts";
 import { limitByKey } from "../../core/limit-by-key.ts";
 import { keys } from "../../core/names.ts";
+import { isOperators } from "../../core/rollout/from-object.ts";
 import { siteOf, type Site } from "../../core/rollout/model.ts";
 import { recordOfOther } from "../../core/rollout/record.ts";
 import { sleep } from "../../core/time.ts";
-import { isOperators } from "./assignment.ts";
 
 /** Enough to keep a worker busy. A claim is held only from the start of its turn, so few are held at once. */
 const turnsPerBase = 12;

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { libraryName } from "../names.ts";
 import { apiPath, unlessRefused, type KubeApi } from "./api.ts";
 
@@ -29,4 +30,33 @@ export async function recordEvent(api: KubeApi, subject: EventSubject, event: Ob
       count: 1,
     })
     .catch(unlessRefused);
+}
+
+const warningSchema = z.object({
+  metadata: z.object({ creationTimestamp: z.string() }),
+  involvedObject: z.object({ uid: z.string().default("") }),
+  message: z.string().default(""),
+  lastTimestamp: z.string().nullish(),
+});
+
+export interface Warning {
+  at: string;
+  message: string;
+}
+
+/** The latest warning about each object of a kind, by its uid. None for a login that may not list events. */
+export async function lastWarnings(
+  api: KubeApi,
+  namespace: string,
+  kind: string,
+): Promise<Map<string, Warning>> {
+  const query = new URLSearchParams({ fieldSelector: `type=Warning,involvedObject.kind=${kind}` }).toString();
+  const events = await api
+    .list(`${apiPath("events", namespace)}?${query}`, warningSchema)
+    .catch(unlessRefused);
+  const warnings = (events ?? []).map(
+    ({ metadata, involvedObject, message, lastTimestamp }) =>
+      [involvedObject.uid, { at: lastTimestamp ?? metadata.creationTimestamp, message }] as const,
+  );
+  return new Map(warnings.sort(([, a], [, b]) => a.at.localeCompare(b.at)));
 }

@@ -31,7 +31,10 @@ const clusterSchema = z.looseObject({ server: optionalText, "certificate-authori
 const fileSchema = z.object({
   "current-context": optionalText,
   contexts: listOf(
-    z.object({ name: z.string(), context: z.object({ cluster: optionalText, user: optionalText }) }),
+    z.object({
+      name: z.string(),
+      context: z.object({ cluster: optionalText, user: optionalText, namespace: optionalText }),
+    }),
   ),
   clusters: listOf(z.object({ name: z.string(), cluster: clusterSchema })),
   users: listOf(z.object({ name: z.string(), user: userSchema.nullish() })),
@@ -121,7 +124,7 @@ export function loadKubeconfig(connection: Connection): KubeConfig {
   if (files.length === 0) {
     if (!process.env.KUBERNETES_SERVICE_HOST) {
       throw new UserError(
-        "No kubeconfig was found. Set KUBECONFIG, or the config key kubernetes:kubeconfig.",
+        "No kubeconfig was found. Set KUBECONFIG, or in a stack the config key kubernetes:kubeconfig.",
       );
     }
     config.loadFromCluster();
@@ -132,7 +135,7 @@ export function loadKubeconfig(connection: Connection): KubeConfig {
   const context = findEntry(files, (file) => file.contexts, contextName)?.context;
   if (!context) {
     const cause = contextName ? `has no context "${contextName}"` : "has no current context";
-    throw new UserError(`The kubeconfig ${cause}. Set kubernetes:context to one that it has.`);
+    throw new UserError(`The kubeconfig ${cause}. Set kubernetes:context, or --context, to one that it has.`);
   }
   const clusterName = connection.cluster || context.cluster;
   const found = findEntry(files, (file) => file.clusters, clusterName);
@@ -149,10 +152,16 @@ export function loadKubeconfig(connection: Connection): KubeConfig {
   config.loadFromString(
     JSON.stringify({
       "current-context": name,
-      contexts: [{ name, context: { cluster: name, user: name } }],
+      contexts: [{ name, context: { cluster: name, user: name, namespace: context.namespace } }],
       clusters: [{ name, cluster }],
       users: [{ name, user: login?.user ? completeUser(login.user, login.folder, cluster) : {} }],
     }),
   );
   return config;
+}
+
+/** Where kubectl would look. */
+export function namespaceOf(connection: Connection): string {
+  const config = loadKubeconfig(connection);
+  return config.getContextObject(config.getCurrentContext())?.namespace || "default";
 }

@@ -14,23 +14,51 @@ const prefix = `${configNamespace}:`;
 
 const entries = z.record(z.string(), z.unknown());
 
-const fields = {
+export const configFields = {
+  /** Where everything goes, but for a manifest that names its own. @default "default" */
   namespace: namespaceName.default("default"),
+  /**
+   * Create it, and those that manifests name. `destroy` deletes it with all that is in it, unless it has
+   * claims to keep.
+   * @default false
+   */
   createNamespace: z.boolean().default(false),
+  /**
+   * `existing` when Helm or another team has installed them. `destroy` never deletes them.
+   * @default "create"
+   */
   crds: z.enum(["create", "existing"]).optional(),
+  /** Leave the work to Dynamo's operator. Implies `crds: existing`. @default false */
   operator: z.boolean().default(false),
+  /** Name → a Dynamo frontend and its workers. @default none */
   graphs: entries.default({}),
+  /**
+   * Settings for every graph that doesn't have its own, so that no manifest has to change.
+   * @default none
+   */
   graphDefaults: graphSettings.default({}),
+  /** Name → a base model or an adapter. The name is that of its DynamoModel object. @default none */
   models: entries.default({}),
+  /** Paths of Dynamo's YAML files, or of folders of them. @default none */
   manifests: z.array(z.string().min(1)).default([]),
+  /** How calls get to pods. `auto` takes the first of the others that works. @default "auto" */
   reach: reach.default("auto"),
   ...sharedSettings,
+  /**
+   * `false` for no keeper, `true` for one even where nothing needs it yet, or where its pod may run.
+   * @default where needed
+   */
   keeper: eitherForm(isMap, keeperSettings, z.boolean("must be true, false or a map.")).optional(),
+  /**
+   * The image of the keeper, the workers' gates, and every server's puller and sidecar.
+   * @default "node:24-slim"
+   */
   agentImage: z.string().min(1).optional(),
+  /** Name → one engine, with no Dynamo. @default none */
   servers: entries.default({}),
 };
 
-const configSchema = closedObject(fields)
+const configSchema = closedObject(configFields)
   .refine(({ operator, crds }) => !operator || crds !== "create", {
     path: ["crds"],
     error: "with operator: true the CRDs are the operator's. Remove this key.",
@@ -41,6 +69,7 @@ const configSchema = closedObject(fields)
     error: keeperWithOperator,
   });
 
+export type ConfigInput = z.input<typeof configSchema>;
 export type StackConfig = z.output<typeof configSchema>;
 
 export function allowsKeeper({ operator, keeper }: StackConfig): boolean {
@@ -69,8 +98,8 @@ function withoutNulls(value: unknown): unknown {
 
 /** A key that is at fault counts as not set, so that the faults in all the others still show. */
 function validPartOf(input: Record<string, unknown>): StackConfig {
-  const valid = Object.entries(fields).filter(([key, schema]) => schema.safeParse(input[key]).success);
-  return z.object(fields).parse(Object.fromEntries(valid.map(([key]) => [key, input[key]])));
+  const valid = Object.entries(configFields).filter(([key, schema]) => schema.safeParse(input[key]).success);
+  return z.object(configFields).parse(Object.fromEntries(valid.map(([key]) => [key, input[key]])));
 }
 
 /** Reads the `dynamo:` keys of a stack's config, and the manifests that they list, which are below `baseDir`. */

@@ -39,7 +39,9 @@ export const labelValue = text.refine(
 );
 
 export const userMetadata = {
+  /** As in Kubernetes. None replaces one that this library or Dynamo goes by. @default none */
   labels: z.record(z.string(), labelValue).optional(),
+  /** As in Kubernetes. @default none */
   annotations: z.record(z.string(), text).optional(),
 };
 
@@ -58,18 +60,28 @@ export function durationMs(duration: string): number {
 
 export const duration = z
   .string(durationHelp)
-  .refine((value) => durationMs(value) > 0 && durationMs(value) <= durationMs("24h"), durationHelp);
+  .refine((value) => durationMs(value) > 0 && durationMs(value) <= durationMs("24h"), durationHelp)
+  .meta({ pattern: durationPattern.source });
 
 /** A number of pods, or a percentage of those wanted. */
 export type MinReady = number | `${number}%`;
 
-export const minReady = z.custom<MinReady>(
-  (value) =>
-    typeof value === "number"
-      ? Number.isInteger(value) && value >= 0
-      : typeof value === "string" && /^(100|\d{1,2})%$/.test(value),
-  { error: 'must be a number of pods, such as 2, or a percentage up to "100%".', abort: false },
-);
+const percentage = /^(100|\d{1,2})%$/;
+
+export const minReady = z
+  .custom<MinReady>(
+    (value) =>
+      typeof value === "number"
+        ? Number.isInteger(value) && value >= 0
+        : typeof value === "string" && percentage.test(value),
+    { error: 'must be a number of pods, such as 2, or a percentage up to "100%".', abort: false },
+  )
+  .meta({
+    anyOf: [
+      { type: "integer", minimum: 0 },
+      { type: "string", pattern: percentage.source },
+    ],
+  });
 
 /** How many of `wanted` pods must be ready. Percentages round up. */
 export function requiredPods(setting: MinReady | undefined, wanted: number): number {

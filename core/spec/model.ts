@@ -22,20 +22,45 @@ const modelName = z
   );
 
 export const modelSettings = {
+  /** How many pods hold the adapter, if there are that many. @default every pod */
   replicas: z.int().min(1).optional(),
+  /**
+   * With fewer ready pods the update fails: a number, or a percentage, rounded up.
+   * @default all that are wanted
+   */
   minReady: minReady.optional(),
+  /** Such as `90s` or `1h30m`. It includes the wait for workers that are starting. @default "10m" */
   timeout: duration.default("10m"),
+  /** Take over the name from another stack, or from an adapter that was loaded by hand. @default false */
   adopt: z.boolean().optional(),
+  /** A request that each version must answer rightly before clients get it. @default none */
   verify: verifySchema.optional(),
 };
 
 /** The spec of a DynamoModel, plus the settings of its rollout. */
 export const modelSchema = closedObject({
+  /** What clients put in `model`. @default the key */
   modelName: modelName.optional(),
+  /**
+   * The `modelRef.name` of the workers, or a server's model, exactly. They may be another stack's, in the
+   * same namespace.
+   */
   baseModelName,
+  /** `lora` is loaded onto workers. `base` and `adapter` only count the ready pods. @default "base" */
   modelType: modelType.default("base"),
-  source: closedObject({ uri: sourceUri }).optional(),
+  /** The weights of a `lora`. @default none */
+  source: closedObject({
+    /**
+     * `s3://bucket/prefix`, `hf://org/repo@revision` or `file:///folder`. On a server also `https://`. The
+     * pods fetch it.
+     */
+    uri: sourceUri,
+  }).optional(),
   ...modelSettings,
+  /**
+   * With `false` the source is neither examined nor pinned, as when the same update uploads it.
+   * @default true
+   */
   preflight: z.boolean().optional(),
   ...userMetadata,
 }).superRefine((model, context) => {
@@ -65,4 +90,5 @@ export const modelIdentity = z.object({
   modelType: modelType.default("base"),
 });
 
+export type ModelInput = z.input<typeof modelSchema>;
 export type ModelSpec = z.output<typeof modelSchema>;

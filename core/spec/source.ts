@@ -29,7 +29,10 @@ function faultOf(uri: string): string | undefined {
 export const httpsNeedsSidecar =
   "Dynamo's workers can't load from https://; only a model server can. Copy the adapter to S3 or Hugging Face.";
 
-export const sourceUri = z.string().superRefine((uri, context) => {
-  const message = faultOf(uri);
-  if (message) context.addIssue({ code: "custom", message });
-});
+export const sourceUri = z
+  .string()
+  .superRefine((uri, context) => {
+    const message = faultOf(uri);
+    if (message) context.addIssue({ code: "custom", message });
+  })
+  .meta({ pattern: `^(${Object.keys(forms).join("|")})://` });

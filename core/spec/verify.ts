@@ -9,10 +9,16 @@ const words = z.codec(z.union([z.string(), z.number(), z.boolean()], "must be te
 
 /** A request that a version must answer rightly before it counts. */
 export const verifySchema = closedObject({
+  /** Sent at temperature 0, through the frontend or the server's own port. */
   prompt: words,
-  /** Text that the answer must contain. Without it, the answer must differ from the base model's. */
+  /**
+   * Text that the answer must contain. Without it, the answer must differ from the base model's.
+   * @default none
+   */
   expect: words.optional(),
+  /** Send it as a user's message to `/v1/chat/completions`, not to `/v1/completions`. @default false */
   chat: z.boolean().optional(),
+  /** The longest answer. @default 32 */
   maxTokens: z.int().min(1).optional(),
 });
 export type Verify = z.output<typeof verifySchema>;

@@ -7,6 +7,7 @@ import { withSandbox } from "../launch/sandbox.ts";
 import { cacheFolder, repositoryRoot, sandboxFile } from "../support/paths.ts";
 import { run } from "../support/processes.ts";
 import { ensureDocker } from "../tools/cluster-tools.ts";
+import { installProjects } from "./install-projects.ts";
 import { runScript } from "./npm.ts";
 
 export async function test(vitestArgs: string[]): Promise<number> {
@@ -27,6 +28,20 @@ export async function testEngines(vitestArgs: string[]): Promise<number> {
   return vitest(["--project=engines", ...vitestArgs], await prepareEngines());
 }
 
+export async function testPackage(vitestArgs: string[]): Promise<number> {
+  await checkHost();
+  return inTemporaryFolder(async (folder) => {
+    // Here, since the sandbox reaches no registry.
+    await installProjects(folder);
+    return vitest(["--project=package", ...vitestArgs], { PULUMI_DYNAMO_PROJECTS: folder });
+  });
+}
+
+async function inTemporaryFolder<T>(work: (folder: string) => Promise<T>): Promise<T> {
+  const folder = await mkdtemp(join(tmpdir(), "pulumi-dynamo-test-"));
+  return work(folder).finally(() => rm(folder, { recursive: true, force: true }));
+}
+
 async function vitest(args: string[], variables: Record<string, string> = {}): Promise<number> {
   const entry = join(repositoryRoot, "node_modules/vitest/vitest.mjs");
   return withSandbox(
@@ -40,15 +55,12 @@ async function vitest(args: string[], variables: Record<string, string> = {}): P
 }
 
 /** Runs in a process of its own, so that a signal ends the installers that it starts. */
-async function prepareEngines(): Promise<Record<string, string>> {
-  const folder = await mkdtemp(join(tmpdir(), "engine-variables-"));
-  try {
+function prepareEngines(): Promise<Record<string, string>> {
+  return inTemporaryFolder(async (folder) => {
     const file = join(folder, "variables.json");
     await run([process.execPath, sandboxFile("tasks/prepare-engines.ts"), cacheFolder(), file], {
       showOn: "stderr",
     });
     return JSON.parse(await readFile(file, "utf8")) as Record<string, string>;
-  } finally {
-    await rm(folder, { recursive: true, force: true });
-  }
+  });
 }

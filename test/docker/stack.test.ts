@@ -13,7 +13,7 @@ import { createDockerStack, createPulumiHome, realPlugin } from "../support/dock
 import { adapterSaying, folderWith } from "../support/files.ts";
 import { ask } from "../support/servers.ts";
 import { base, lora, simulatorImage } from "../support/simulated.ts";
-import { repositoryRoot } from "../support/stack.ts";
+import { repositoryRoot } from "../support/repository.ts";
 import { startHub } from "../support/stores.ts";
 
 const [key, token] = ["sk-docker-key", "hf_gated_token"];

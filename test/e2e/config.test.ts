@@ -4,7 +4,8 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { parse, stringify } from "yaml";
 import { getAll, kubectl } from "../support/cluster.ts";
 import { heldBy, lora, workerService } from "../support/simulated.ts";
-import { createStack, repositoryRoot } from "../support/stack.ts";
+import { repositoryRoot } from "../support/repository.ts";
+import { createStack } from "../support/stack.ts";
 
 describe("stack config", () => {
   it("is refused at preview with every fault at once, and no stack trace", async () => {

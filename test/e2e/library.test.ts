@@ -1,14 +1,13 @@
-import { mkdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { sandbox } from "../support/cluster.ts";
 import { heldBy } from "../support/simulated.ts";
-import { createStack, repositoryRoot } from "../support/stack.ts";
+import { examplesIn, repositoryRoot } from "../support/repository.ts";
+import { createStack } from "../support/stack.ts";
 
 const project = path.join(sandbox, "library-user");
-const docs = readFileSync(path.join(repositoryRoot, "docs/library.md"), "utf8");
-const [, projectFile] = /```yaml\n(.*?)```/s.exec(docs);
-const [, program] = /```js\n(.*?)```/s.exec(docs);
+const [[projectFile], [program]] = ["yaml", "js"].map((language) => examplesIn("docs/library.md", language));
 const orphan = `new DynamoModel("orphan", { namespace, baseModelName: "nobody/serves", modelType: "lora", source: { uri: "s3://a/c" } }, opts);`;
 
 describe("the library, in the program that its docs show", () => {

@@ -1,12 +1,9 @@
 import { readFileSync, writeFileSync } from "node:fs";
-import path from "node:path";
 import { parse, stringify } from "yaml";
 import { apply, kubectl } from "./cluster.ts";
-import { repositoryRoot } from "./stack.ts";
+import { examplesIn } from "./repository.ts";
 
-export const roleInDocs = parse(
-  /```yaml\n(.*?)```/s.exec(readFileSync(path.join(repositoryRoot, "docs/permissions.md"), "utf8"))[1],
-);
+export const roleInDocs = parse(examplesIn("docs/permissions.md", "yaml")[0]);
 
 /** The token of a new ServiceAccount that has `rules`, as do the `others`. */
 export async function accountToken(namespace: string, name: string, rules: object[], ...others: object[]) {

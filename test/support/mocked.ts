@@ -1,14 +1,14 @@
 import * as pulumi from "@pulumi/pulumi";
 
 /** Runs a program under Pulumi's mocks, and returns what it declared with its options. */
-export async function declare(program: () => void, { preview = false, config = {} } = {}) {
+export async function declare(program: () => void, { preview = false, config = {}, otherStack = {} } = {}) {
   const declared = [];
   pulumi.runtime.setAllConfig(config);
   await pulumi.runtime.setMocks(
     {
       newResource: ({ name, type, inputs }) => ({
         id: `${name}-id`,
-        state: type.startsWith("kubernetes:")
+        state: type === "pulumi:pulumi:StackReference" ? { name, outputs: otherStack } : type.startsWith("kubernetes:")
           ? { ...inputs, metadata: { ...inputs.metadata, uid: `${name}-uid`, generation: 1 } }
           : { ...inputs, ...(type.endsWith(":RemoteImage") && { imageId: `id of ${inputs.name}` }) },
       }),

@@ -3,23 +3,22 @@ import path from "node:path";
 import { expect } from "vitest";
 import { parse, stringify } from "yaml";
 import { getAll, getOne, kubectl, sandbox, start } from "./cluster.ts";
-
-export const repositoryRoot = path.resolve(import.meta.dirname, "../..");
+import { repositoryRoot } from "./repository.ts";
 
 export type TestStack = Awaited<ReturnType<typeof createStack>>;
 
 /** A stack of the repository's own program, or of the one in `cwd`, driven by the real `pulumi`. */
 export async function createStack(
   name: string,
-  { namespace = name, cwd = repositoryRoot, variables = {} } = {},
+  { namespace = name, cwd = repositoryRoot, variables = {}, stack = name } = {},
 ) {
   const folder = path.join(sandbox, "stacks", name);
   mkdirSync(folder, { recursive: true });
   const configFile = path.join(folder, "config.yaml");
-  const env = { ...process.env, PULUMI_STACK: name, NO_COLOR: "1" };
+  const env = { ...process.env, PULUMI_STACK: stack, NO_COLOR: "1" };
 
   const pulumi = (args: string[], extraEnv = {}, input = "") =>
-    start("pulumi", [...args, "--stack", name, "--non-interactive"], {
+    start("pulumi", [...args, "--stack", stack, "--non-interactive"], {
       cwd,
       env: { ...env, ...variables, ...extraEnv },
       detached: true,
@@ -41,13 +40,14 @@ export async function createStack(
 
   // `stack init` writes its salt beside Pulumi.yaml, so it runs on a copy of that.
   writeFileSync(path.join(folder, "Pulumi.yaml"), readFileSync(path.join(cwd, "Pulumi.yaml")));
-  await succeed(start("pulumi", ["stack", "init", name, "--no-select"], { cwd: folder, env }));
-  writeFileSync(configFile, readFileSync(path.join(folder, `Pulumi.${name}.yaml`)));
+  await succeed(start("pulumi", ["stack", "init", stack, "--no-select"], { cwd: folder, env }));
+  writeFileSync(configFile, readFileSync(path.join(folder, `Pulumi.${stack}.yaml`)));
 
   return {
     name,
     namespace,
     folder,
+    configFile,
     begin,
     run: (command: string, ...flags: string[]) => begin(command, flags).done,
     up: async (...flags: string[]) => (await succeed(begin("up", flags))).output,

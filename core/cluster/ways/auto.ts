@@ -18,7 +18,8 @@ export interface Candidate {
 export interface Choices {
   /** In order of preference. */
   candidates: Candidate[];
-  hasKeeper(): Promise<boolean>;
+  /** Left out by a caller that a keeper is no use to. */
+  hasKeeper?(): Promise<boolean>;
   onChoice(reach: Reach): void;
 }
 
@@ -65,7 +66,7 @@ export class RouteFinder {
     const isBlocked = isForbidden || (target.ready === true && !failures.some(isClosedPort));
     if (!this.#choice && isBlocked) {
       await Promise.allSettled(this.#probes);
-      if (await this.#choices.hasKeeper()) this.#choose("keeper");
+      if (await this.#choices.hasKeeper?.()) this.#choose("keeper");
     }
     if (this.#choice === "keeper") throw new LeftToKeeper("no route leads to the pods");
     if (this.#choice) return this.#choice.route;
@@ -73,7 +74,8 @@ export class RouteFinder {
     const causes = failures.map(({ reach, error }) => `${reach}: ${error.message}`).join("; ");
     if (!isBlocked)
       throw (failures.find(isClosedPort) ?? failures[0] ?? { error: new WorkerError(causes) }).error;
-    throw new WorkerError(`no route leads to it, and no keeper is running. ${causes}`, {
+    const noKeeper = this.#choices.hasKeeper ? ", and no keeper is running" : "";
+    throw new WorkerError(`no route leads to it${noKeeper}. ${causes}`, {
       unreachable: true,
       silent: failures.some(({ error }) => error.silent),
       // Until it is ready, a keeper may be on its way too.

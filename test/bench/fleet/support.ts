@@ -5,7 +5,8 @@ import { expect } from "vitest";
 import { sandbox } from "../../support/cluster.ts";
 import { offTheNode } from "../../support/laptop.ts";
 import { megabytesOf, procFile } from "../../support/proc.ts";
-import { createStack, repositoryRoot } from "../../support/stack.ts";
+import { repositoryRoot } from "../../support/repository.ts";
+import { createStack } from "../../support/stack.ts";
 import { graphOf, namesOf } from "../support.ts";
 
 /** Undoes what the tests' stacks set. */

@@ -174,28 +174,6 @@ describe("a server among the rest of its stack", () => {
   });
 });
 
-describe("the manual's page on servers", () => {
-  const page = readFileSync(new URL("../../../docs/servers.md", import.meta.url), "utf8");
-
-  it("has every setting in a table", () => {
-    const firstCells = [...page.matchAll(/^\| ([^|]*)\|/gm)].map(([, cell]) => cell).join();
-    expect(
-      Object.keys(serverSchema.shape).filter((key) => !new RegExp(`\`${key}[.\`]`).test(firstCells)),
-    ).toEqual([]);
-  });
-
-  it("has examples that are valid config", () => {
-    const examples = [...page.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => parse(text));
-    expect(examples.length).toBeGreaterThan(1);
-    for (const example of examples) {
-      const config = Object.entries(example).map(([key, value]) => [key, JSON.stringify(value)]);
-      const { stack, problems } = readConfig(Object.fromEntries(config), ".");
-      expect(problems).toEqual([]);
-      expect(stack.servers).not.toEqual([]);
-    }
-  });
-});
-
 it("a command that names no model gets a warning", () => {
   expect(checkServer({ ...vllm, args: [] }).warnings).toEqual([
     expect.stringContaining("nothing in the command tells"),

@@ -1,0 +1,140 @@
+// The shapes come from the zod schemas, and the words from the doc comments on their keys, which editors show too.
+import { join } from "node:path";
+import type ts from "typescript";
+import { z } from "zod";
+import { configFields, configNamespace } from "../core/spec/config.ts";
+import { formsOf } from "../core/spec/forms.ts";
+import { graphSchema } from "../core/spec/graph.ts";
+import { modelSchema } from "../core/spec/model.ts";
+import { serverSchema } from "../core/spec/server.ts";
+import { commentOn, exportsOf, programOf } from "./program.ts";
+
+export interface Shape {
+  [keyword: string]: unknown;
+  type?: string | string[];
+  enum?: unknown[];
+  anyOf?: Shape[];
+  properties?: Record<string, Shape>;
+  required?: string[];
+  additionalProperties?: Shape | boolean;
+  items?: Shape;
+  /** From the doc comment, with its `@default`. */
+  comment?: { text: string; fallback?: string };
+}
+
+function shapeOf(schema: z.ZodType): Shape {
+  const { $schema, ...shape } = z.toJSONSchema(schema, {
+    target: "draft-7",
+    io: "input",
+    unrepresentable: "any",
+    override({ zodSchema, jsonSchema }) {
+      const forms = formsOf.get(zodSchema);
+      if (forms) Object.assign(jsonSchema, { anyOf: forms.map(shapeOf) });
+    },
+  });
+  // A schema that is used twice gives one object, and each use has its own comment.
+  return JSON.parse(JSON.stringify(shape)) as Shape;
+}
+
+function addComments(checker: ts.TypeChecker, shape: Shape, whole: ts.Type): void {
+  const types = whole.isUnion() ? whole.types : [whole];
+  for (const form of shape.anyOf ?? []) addComments(checker, form, whole);
+  for (const type of types) {
+    const [item, value] = [type.getNumberIndexType(), type.getStringIndexType()];
+    if (shape.items && item) addComments(checker, shape.items, item);
+    if (typeof shape.additionalProperties === "object" && value)
+      addComments(checker, shape.additionalProperties, value);
+    for (const [key, field] of Object.entries(shape.properties ?? {})) {
+      const property = type.getProperty(key);
+      if (!property || checker.isArrayType(type)) continue;
+      const comment = commentOn(checker, property);
+      if (comment.text) field.comment = comment;
+      addComments(checker, field, checker.getTypeOfSymbol(property));
+    }
+  }
+}
+
+const parts = {
+  config: [z.object(configFields), "core/spec/config.ts", "ConfigInput"],
+  graphs: [graphSchema, "core/spec/graph.ts", "GraphInput"],
+  servers: [serverSchema, "core/spec/server.ts", "ServerInput"],
+  models: [modelSchema, "core/spec/model.ts", "ModelInput"],
+} as const;
+
+/** The `dynamo:` keys, without that prefix. */
+export function configShape(root: string): Shape {
+  const program = programOf(
+    root,
+    Object.values(parts).map(([, file]) => file),
+  );
+  const checker = program.getTypeChecker();
+  function commented(part: keyof typeof parts): Shape {
+    const [schema, file, typeName] = parts[part];
+    const shape = shapeOf(schema);
+    const symbol = exportsOf(program, join(root, file)).get(typeName);
+    if (!symbol) throw new Error(`${file} doesn't export ${typeName}.`);
+    addComments(checker, shape, checker.getDeclaredTypeOfSymbol(symbol));
+    return shape;
+  }
+  const config = commented("config");
+  for (const key of ["graphs", "servers", "models"] as const)
+    Object.assign(config.properties?.[key] ?? {}, { additionalProperties: commented(key) });
+  return config;
+}
+
+const secret = {
+  description: "A Pulumi secret.",
+  type: "object",
+  properties: { secure: { type: "string" } },
+  required: ["secure"],
+  additionalProperties: false,
+};
+
+function forEditors({ comment, ...shape }: Shape): Shape {
+  const { anyOf, properties, additionalProperties, items } = shape;
+  const plain: Shape = {
+    ...shape,
+    anyOf: anyOf?.map(forEditors),
+    properties:
+      properties &&
+      Object.fromEntries(Object.entries(properties).map(([key, field]) => [key, forEditors(field)])),
+    additionalProperties:
+      typeof additionalProperties === "object" ? forEditors(additionalProperties) : additionalProperties,
+    items: items && forEditors(items),
+  };
+  const takesText = [shape.type].flat().includes("string") && !shape.enum;
+  const description =
+    comment && [comment.text, comment.fallback && `Default: ${comment.fallback}.`].filter(Boolean).join(" ");
+  return { description, ...(takesText ? { anyOf: [plain, { $ref: "#/definitions/secret" }] } : plain) };
+}
+
+/** `pulumi config set` stores a key's own number or boolean as text. */
+function orAsText({ description, ...shape }: Shape): Shape {
+  const types = [shape, ...(shape.anyOf ?? [])].map(({ type }) => type);
+  const texts = [
+    ...(types.includes("boolean") ? [{ enum: ["true", "false"] }] : []),
+    ...(types.includes("integer") ? [{ type: "string", pattern: "^[1-9]\\d*$" }] : []),
+  ];
+  return { description, ...(texts.length > 0 ? { anyOf: [shape, ...texts] } : shape) };
+}
+
+/** For a whole `Pulumi.<stack>.yaml`. Pulumi's own keys and those of other packages are let through. */
+export function stackFileSchema({ properties = {} }: Shape): Shape {
+  const keys = Object.entries(properties).map(
+    ([key, shape]) => [`${configNamespace}:${key}`, orAsText(forEditors(shape))] as const,
+  );
+  const config = {
+    type: "object",
+    properties: Object.fromEntries(keys),
+    patternProperties: { [`^(?!${configNamespace}:)`]: {} },
+    additionalProperties: false,
+  };
+  return {
+    $schema: "http://json-schema.org/draft-07/schema#",
+    $comment: "Made by `npm run docs` from core/spec.",
+    title: "A stack of pulumi-dynamo",
+    type: "object",
+    properties: { config },
+    definitions: { secret },
+  };
+}

@@ -1,0 +1,99 @@
+import { existsSync } from "node:fs";
+import { Command, InvalidArgumentError, Option } from "commander";
+import { UserError } from "../core/errors.ts";
+import type { Overview } from "../core/rollout/overview.ts";
+import { reach } from "../core/spec/fields.ts";
+import { sleep } from "../core/time.ts";
+import { parseNamespace } from "./options.ts";
+import type { Place } from "./status-source.ts";
+
+interface StatusOptions extends Place {
+  json?: true;
+  watch?: true;
+}
+
+const watchEveryMs = 2000;
+const clearScreen = "\x1b[H\x1b[2J";
+
+const examples = `
+A column is a pod, by the end of its name:
+  ok        it holds the version in VERSION      -         it isn't meant to hold it
+  missing   it should, and doesn't               surplus   it does, and shouldn't
+  stale     it holds another version             foreign   someone else loaded the name
+  unserved  it holds it, and gets no requests    ?         it can't be asked
+
+The exit code is 1 if a model isn't ready on every pod that should have it, or the cluster can't be asked.
+
+Examples:
+  $ pulumi-dynamo status -n serving
+  $ pulumi-dynamo status -n serving sql --watch
+  $ pulumi-dynamo status -n serving --json | jq '.models[] | select(.ready | not) | .drift'`;
+
+function parseFile(value: string): string {
+  if (!existsSync(value)) throw new InvalidArgumentError("There is no such file.");
+  return value;
+}
+
+/** Prints each change until Ctrl-C. An API server that is away for a while is one more thing to show. */
+async function watch(look: () => Promise<Overview>, show: (overview: Overview) => void): Promise<never> {
+  let last: string | undefined;
+  process.stdout.on("close", () => process.exit());
+  for (;;) {
+    const seen = await look().catch((error: unknown) => {
+      if (last === undefined || !(error instanceof UserError)) throw error;
+      return error.message;
+    });
+    const isNews = JSON.stringify(seen) !== last;
+    last = JSON.stringify(seen);
+    if (isNews && typeof seen === "string") console.error(`error: ${seen}`);
+    else if (isNews) show(seen as Overview);
+    await sleep(watchEveryMs);
+  }
+}
+
+async function status(names: string[], options: StatusOptions): Promise<void> {
+  // The other commands start faster without Kubernetes' client, and run on an older Node.
+  const [{ statusSource }, { formatOverview }] = await Promise.all([
+    import("./status-source.ts"),
+    import("./status-table.ts"),
+  ]);
+  const source = statusSource(options, names);
+  const { namespace } = source;
+  const { stdout } = process;
+  const inColour = stdout.isTTY && stdout.hasColors();
+
+  function show(overview: Overview): void {
+    process.exitCode = overview.ready ? 0 : 1;
+    if (options.json)
+      stdout.write(`${JSON.stringify({ namespace, ...overview }, null, options.watch ? 0 : 2)}\n`);
+    else {
+      const start = options.watch
+        ? `${stdout.isTTY ? clearScreen : "\n"}Since ${new Date().toISOString()}\n`
+        : "";
+      stdout.write(start + formatOverview(overview, namespace, inColour));
+    }
+  }
+
+  if (options.watch) await watch(() => source.look(), show);
+  show(await source.look());
+  // A port-forward, or a question to a hung pod, would keep the process alive.
+  stdout.write("", () => process.exit());
+}
+
+export function statusCommand(): Command {
+  return new Command("status")
+    .description("Ask the pods which adapters they hold now. Changes nothing, and needs no Pulumi.")
+    .argument("[model...]", "names of DynamoModel objects (default: all)")
+    .option("-n, --namespace <namespace>", "(default: that of the context)", parseNamespace)
+    .option("--context <name>", "of the kubeconfig (default: its current one)")
+    .option("--kubeconfig <file>", "(default: as for kubectl)", parseFile)
+    .addOption(
+      new Option("--reach <way>", "how calls get to the pods")
+        .choices(reach.exclude(["keeper"]).options)
+        .default("auto"),
+    )
+    .option("--json", "print JSON; with --watch, one line for each change")
+    .option("-w, --watch", "go on looking, and print each change")
+    .addHelpText("after", examples)
+    .action(status);
+}

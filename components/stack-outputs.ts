@@ -1,0 +1,38 @@
+import * as pulumi from "@pulumi/pulumi";
+import type { DynamoGraph } from "./dynamo-graph.ts";
+import type { DynamoModel } from "./dynamo-model.ts";
+import type { ModelOutputs } from "./model-outputs.ts";
+import type { ModelServer } from "./model-server.ts";
+
+/** A stack's outputs, as plain JSON. */
+export interface StackOutputs {
+  models: Record<string, ModelOutputs>;
+  /** These two are sums over the models. */
+  readyEndpoints: number;
+  totalEndpoints: number;
+  /** For each graph or server, its worker pods. */
+  workers: Record<string, { ready: number; total: number }>;
+  /** For each server, and each graph with a frontend, its OpenAI-compatible base URL. */
+  urls: Record<string, string>;
+}
+
+/** What a program returns or exports, so that `readStackOutputs` can read it. */
+export function toStackOutputs(parts: {
+  /** Graphs and model servers, by the names that they get in the outputs. @default none */
+  serving?: Record<string, DynamoGraph | ModelServer>;
+  /** By the names that they get in the outputs. @default none */
+  models?: Record<string, DynamoModel>;
+}): Record<keyof StackOutputs, pulumi.Input<unknown>> {
+  const [serving, models] = [Object.entries(parts.serving ?? {}), Object.entries(parts.models ?? {})];
+  const sum = (count: "readyEndpoints" | "totalEndpoints"): pulumi.Output<number> =>
+    pulumi
+      .all(models.map(([, { outputs }]) => outputs[count]))
+      .apply((counts) => counts.reduce((a, b) => a + b, 0));
+  return {
+    models: Object.fromEntries(models.map(([name, { outputs }]) => [name, outputs])),
+    readyEndpoints: sum("readyEndpoints"),
+    totalEndpoints: sum("totalEndpoints"),
+    workers: Object.fromEntries(serving.map(([name, { workers }]) => [name, workers])),
+    urls: Object.fromEntries(serving.map(([name, { url }]) => [name, url])),
+  };
+}

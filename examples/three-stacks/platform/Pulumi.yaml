@@ -1,0 +1,4 @@
+name: platform
+runtime: nodejs
+options:
+  refresh: always

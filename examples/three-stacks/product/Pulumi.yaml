@@ -1,0 +1,4 @@
+name: product
+runtime: nodejs
+options:
+  refresh: always

@@ -1,0 +1,63 @@
+// On the stand-in for a namespace. test/e2e/status.test.ts runs the command on real pods.
+import { stripVTControlCharacters } from "node:util";
+import { expect } from "vitest";
+import { formatOverview } from "../../cli/status-table.ts";
+import { overviewOf } from "../../core/rollout/overview.ts";
+import { versionOf } from "../../core/rollout/record.ts";
+import { inWorld, settled, up, v1, v2, wanted, wrongWidth } from "../support/world-runs.ts";
+
+const look = (world, names?, warnings = new Map()) => overviewOf(world.cluster(), warnings, names);
+const statesOf = ({ pods }) => Object.values(pods).map(({ state }) => state);
+
+inWorld("calls a placed adapter ready, and changes nothing", async (world) => {
+  await settled(up(world, wanted(v1, { replicas: 2 })));
+  const before = structuredClone([world.objects, world.events, world.history.length]);
+  const { ready, models } = await look(world);
+  expect([ready, statesOf(models[0]).sort()]).toEqual([true, ["ok", "ok", "unplaced"]]);
+  expect(models[0]).toMatchObject({ source: v1, version: versionOf(v1), readyEndpoints: 2, totalEndpoints: 3 });
+  expect([world.objects, world.events, world.history.length]).toEqual(before);
+});
+
+inWorld("shows pods that hold an earlier version than the object's", async (world) => {
+  await settled(up(world, wanted(v1)));
+  world.declare(wanted(v2));
+  const overview = await look(world);
+  expect(overview).toMatchObject({ ready: false, models: [{ version: versionOf(v2), readyEndpoints: 0 }] });
+  expect(formatOverview(overview, "llm", false)).toContain(`0/3    stale ${versionOf(v1).slice(0, 6)}`);
+});
+
+inWorld("after a rollback, counts what serves and gives the cause", async (world) => {
+  await settled(up(world, wanted(v1)));
+  await settled(up(world, wanted(wrongWidth)));
+  const [sql] = (await look(world)).models;
+  expect(sql).toMatchObject({ ready: false, version: versionOf(v1), readyEndpoints: 3 });
+  expect(sql.lastError.message).toContain("size of tensor");
+});
+
+inWorld("leaves out a secret source", async (world) => {
+  await settled(up(world, wanted("s3://hidden/v1", { sourceIsSecret: true })));
+  const overview = await look(world);
+  expect(overview.ready).toBe(true);
+  expect(JSON.stringify(overview)).not.toContain("hidden");
+});
+
+inWorld("tells of an object that it can't read, and goes on to the others", async (world) => {
+  await settled(up(world, wanted(v1)));
+  world.declare(wanted(v2, { name: "chat" })).metadata.annotations["pulumi-dynamo/record"] = "{";
+  expect((await look(world)).models).toMatchObject([
+    { name: "sql", ready: true },
+    { name: "chat", ready: false, drift: [expect.stringContaining("is damaged")] },
+  ]);
+  expect((await look(world, ["sql"])).ready).toBe(true);
+  await expect(look(world, ["sq"])).rejects.toThrow(/no DynamoModel "sq".*It has: .*sql/);
+});
+
+inWorld("has colour only when asked, and none from the cluster's text", async (world) => {
+  await settled(up(world, wanted(v1)));
+  const warnings = new Map([[world.objects.get("sql").metadata.uid, { at: "then", message: "a\x1b[2Jb" }]]);
+  const overview = await look(world, [], warnings);
+  const [plain, coloured] = [false, true].map((inColour) => formatOverview(overview, "llm", inColour));
+  expect(plain).toContain("last error, at then: a?[2Jb");
+  expect(coloured).not.toBe(plain);
+  expect(stripVTControlCharacters(coloured)).toBe(plain);
+});

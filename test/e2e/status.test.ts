@@ -1,0 +1,76 @@
+import path from "node:path";
+import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { parse } from "yaml";
+import { eventually, start } from "../support/cluster.ts";
+import { offTheNode } from "../support/laptop.ts";
+import { accountToken, connectionAs } from "../support/logins.ts";
+import { examplesIn, repositoryRoot } from "../support/repository.ts";
+import { frontendService, lora, workerService, workersOf } from "../support/simulated.ts";
+import { createStack } from "../support/stack.ts";
+
+const cli = path.join(repositoryRoot, "dist/cli.js");
+const graphs = { qwen: { services: { Frontend: frontendService, Worker: workerService({ replicas: 3 }) } } };
+const sql = "s3://adapters/sql/v1";
+
+let stack, workers, env;
+const status = (...args: string[]) => start(cli, ["status", "-n", stack.namespace, ...args], { env });
+
+beforeAll(async () => {
+  stack = await createStack("status");
+  stack.configure({ graphs, models: { sql: lora(sql), chat: lora("s3://adapters/chat/v1", { replicas: 1 }) } });
+  await stack.up();
+  workers = await workersOf(stack);
+  const { rules } = parse(examplesIn("docs/status.md", "yaml")[0]);
+  const token = await accountToken(stack.namespace, "on-call", rules);
+  const { kubeconfig } = connectionAs({ token }, path.join(stack.folder, "on-call"));
+  env = { PATH: process.env.PATH, TERM: "xterm-256color", KUBECONFIG: kubeconfig, ...offTheNode() };
+});
+afterAll(() => stack.discard());
+
+it("finds all ready with the manual's Role, and has colour only on a terminal", async () => {
+  const { code, output } = await status().done;
+  expect(code, output).toBe(0);
+  expect(output).toMatch(/^sql +\w{6} +3\/3 +ok +ok +ok$/m);
+  expect(output).toMatch(/^chat +\w{6} +1\/1 /m);
+  expect(output).not.toContain("\x1b");
+
+  const command = '"$CLI" status -n status';
+  const onTerminal = await start("script", ["-qec", command, "/dev/null"], { env: { ...env, CLI: cli } }).done;
+  expect(onTerminal.output).toContain("\x1b[32mok");
+});
+
+it("with --watch, prints a line for each change", async () => {
+  const watching = status("sql", "--watch", "--json");
+  onTestFinished(() => void watching.child.kill());
+  const counts = () => watching.printed().split("\n").slice(0, -1).map((line) => JSON.parse(line).models[0].readyEndpoints);
+  await eventually(counts).toEqual([3]);
+  await workers[0].unloadByHand("sql");
+  await eventually(counts).toEqual([3, 2]);
+});
+
+it("names the pod that has lost an adapter, the one that hangs, and what no one has declared", async () => {
+  const [lacking, hung, healthy] = workers;
+  await healthy.loadByHand("stray", "s3://someone/else");
+  await hung.setFaults({ hang: true });
+  const changes = await lacking.changes();
+  const [table, json] = await Promise.all([status().done, status("--json").done]);
+
+  expect([table.code, json.code]).toEqual([1, 1]);
+  expect(table.output).toMatch(/^sql +\w{6} +1\/3 +missing +\? +ok$/m);
+  expect(table.output).toContain(`model sql: drift: ${lacking.name}: not loaded`);
+  expect(table.output).toContain(`pod ${healthy.name}: also holds stray`);
+  expect(table.output.split(hung.name), table.output).toHaveLength(2);
+  expect(JSON.parse(json.stdout)).toMatchObject({
+    ready: false,
+    pods: [{ unmanaged: [] }, { name: hung.name, error: expect.stringContaining("answer") }, { unmanaged: ["stray"] }],
+  });
+  expect(await lacking.changes()).toEqual(changes);
+});
+
+it.each([
+  [["--context", "other"], "Set kubernetes:context, or --context, to one that it has."],
+  [["-n", "default"], 'Add this rule to its Role in namespace "default"'],
+  [["-n", "Not/A/Name"], "is invalid"],
+])("with %j, fails and says why", async (args, words) => {
+  expect(await status(...args).done).toMatchObject({ code: 1, output: expect.stringContaining(words) });
+});

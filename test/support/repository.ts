@@ -1,0 +1,16 @@
+import { readdirSync, readFileSync } from "node:fs";
+import path from "node:path";
+
+export const repositoryRoot = path.resolve(import.meta.dirname, "../..");
+
+export const read = (file: string) => readFileSync(path.join(repositoryRoot, file), "utf8");
+
+export const pages = [
+  "README.md",
+  ...readdirSync(path.join(repositoryRoot, "docs")).flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : [])),
+];
+
+/** The code blocks of a page that are in `language`. */
+export function examplesIn(page: string, language: string) {
+  return [...read(page).matchAll(/^```(\w*)\n(.*?)^```$/gms)].flatMap(([, tag, text]) => (tag === language ? text : []));
+}
