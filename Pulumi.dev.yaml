@@ -1,4 +1,5 @@
-# One base model on two GPU workers, with one public adapter. Every key: docs/config.md
+# yaml-language-server: $schema=docs/stack.schema.json
+# One base model on two GPU workers, with one public adapter. Every key: docs/reference.md
 config:
   dynamo:namespace: serving
   dynamo:createNamespace: true

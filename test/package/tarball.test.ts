@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import path from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { eventually, getAll, start } from "../support/cluster.ts";
+import { eventually, getOne, start } from "../support/cluster.ts";
 import { keepers } from "../support/keeper.ts";
 import { examplesIn } from "../support/repository.ts";
 import { heldBy, workersOf } from "../support/simulated.ts";
@@ -42,8 +42,8 @@ it("rolls out the manual's program, whose adapter the installed command then fin
   expect(await heldBy(stack)).toEqual(held);
   const { code, output } = await start("npx", ["--offline", "pulumi-dynamo", "status", "-n", "llm"], { cwd }).done;
   expect([code, output]).toEqual([0, expect.stringMatching(/^sql +\w{6} +2\/2 +ok +ok$/m)]);
-  const [worker] = await getAll("llm", "deployments", "nvidia.com/dynamo-component-type=worker");
-  expect(worker.spec.revisionHistoryLimit).toBe(3);
+  const transformed = await getOne("llm", "deployment", "edge-frontend");
+  expect(transformed.spec.revisionHistoryLimit).toBe(3);
 });
 
 it("changes only the agents' bundles and the keeper when a later build is installed", async () => {

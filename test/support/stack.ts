@@ -15,12 +15,12 @@ export async function createStack(
   const folder = path.join(sandbox, "stacks", name);
   mkdirSync(folder, { recursive: true });
   const configFile = path.join(folder, "config.yaml");
-  const env = { ...process.env, PULUMI_STACK: stack, NO_COLOR: "1" };
+  const env = { ...process.env, PULUMI_STACK: stack, NO_COLOR: "1", ...variables };
 
   const pulumi = (args: string[], extraEnv = {}, input = "") =>
     start("pulumi", [...args, "--stack", stack, "--non-interactive"], {
       cwd,
-      env: { ...env, ...variables, ...extraEnv },
+      env: { ...env, ...extraEnv },
       detached: true,
       input,
     });

@@ -1,7 +1,4 @@
-import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { parse } from "yaml";
-import { readConfig } from "../../../core/spec/config.ts";
 import { amountOf } from "../../../core/spec/quantity.ts";
 import { serverSchema } from "../../../core/spec/server.ts";
 import { checkServer, generic, multiNim, nim, sglang, vllm } from "../../support/server-specs.ts";

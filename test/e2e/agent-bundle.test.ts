@@ -1,0 +1,46 @@
+import { afterAll, beforeAll, expect, it } from "vitest";
+import { agentBundle as codeOf, bundleDigest } from "../../core/agent-bundle.ts";
+import { agentBundle } from "../../providers/index.ts";
+import { getOne, kubectl } from "../support/cluster.ts";
+
+const namespace = "bundles";
+const inputsOf = (name: string, holder = "project/stack/qwen") => ({
+  connection: {},
+  metadata: { name, namespace, labels: {} },
+  holder,
+  bundle: "gate",
+  digest: bundleDigest("gate"),
+});
+const codeIn = async (name: string) => (await getOne(namespace, "configmap", name))?.binaryData?.["gate.cjs.gz"];
+
+beforeAll(() => kubectl("create", "namespace", namespace));
+afterAll(() => kubectl("delete", "namespace", namespace, "--wait=false"));
+
+it.each([
+  ["deleted", ["delete"]],
+  ["edited", ["patch", "-p", '{"binaryData": {"gate.cjs.gz": "AAAA"}}']],
+])("code that was %s by hand is drift, and an update puts it back", async (name, harm) => {
+  const inputs = inputsOf(name);
+  const { id, outs } = await agentBundle.create(inputs);
+  const isDrift = async () => (await agentBundle.diff(id, (await agentBundle.read(id, outs)).props, inputs)).changes;
+  expect(await isDrift()).toBeFalsy();
+
+  await kubectl(...harm, "configmap", name, "-n", namespace);
+  expect(await isDrift()).toBe(true);
+  await agentBundle.update(id, outs, inputs);
+  expect(await codeIn(name)).toBe(codeOf("gate").toString("base64"));
+
+  await agentBundle.delete(id, outs);
+  expect(await codeIn(name)).toBeUndefined();
+});
+
+it("a ConfigMap is taken back after a killed run, and never from someone else", async () => {
+  await agentBundle.create(inputsOf("shared"));
+  const { id, outs } = await agentBundle.create(inputsOf("shared"));
+  await expect(agentBundle.create(inputsOf("shared", "other"))).rejects.toThrow("belongs to project/stack/qwen");
+  await agentBundle.delete(id, { ...outs, holder: "other" });
+  expect(await codeIn("shared")).toBeDefined();
+
+  await kubectl("create", "configmap", "theirs", "-n", namespace);
+  await expect(agentBundle.create(inputsOf("theirs"))).rejects.toThrow("belongs to someone else");
+});

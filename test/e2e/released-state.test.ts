@@ -1,0 +1,76 @@
+// Each folder in fixtures/released holds a stack as a release left it, and is never edited.
+// To add one: KEEP_STATE=<version> npm test -- released-state
+import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import path from "node:path";
+import { beforeAll, expect, it } from "vitest";
+import { eventually, getAll, getOne } from "../support/cluster.ts";
+import { adapterSaying } from "../support/files.ts";
+import { keepStack, restoreStack } from "../support/released.ts";
+import { ask, resolveUrl } from "../support/servers.ts";
+import { frontendService, heldBy, lora, simulatorImage, workerService } from "../support/simulated.ts";
+import { createStack } from "../support/stack.ts";
+
+const released = path.join(import.meta.dirname, "fixtures/released");
+const [name, keepAs] = ["released", process.env.KEEP_STATE];
+const [sql, chat, hidden] = ["sql", "chat", "hidden"].map((name) => `s3://adapters/${name}/v1`);
+// The states were encrypted with it.
+const variables = { PULUMI_CONFIG_PASSPHRASE: "released" };
+
+const graph = { services: { Frontend: frontendService, Worker: { ...workerService(), scalingAdapter: { enabled: true } } } };
+const server = {
+  engine: "vllm",
+  image: simulatorImage,
+  model: "acme/small",
+  command: ["vllm", "serve", "acme/small"],
+  lora: true,
+  volumes: [{ name: "adapters", hostPath: { path: "/run/released" } }],
+  volumeMounts: [{ name: "adapters", mountPath: "/adapters" }],
+};
+
+// The sandbox has a /run of its own, so this path is the same on every machine.
+beforeAll(() => {
+  mkdirSync("/run/released");
+  for (const [file, text] of Object.entries(adapterSaying("small talk"))) writeFileSync(`/run/released/${file}`, text);
+});
+
+it.runIf(keepAs)("keeps this release's stack", async () => {
+  const stack = await createStack(name, { variables });
+  const models = {
+    sql: lora(sql),
+    chat: lora(chat, { replicas: 1 }),
+    hidden: lora(hidden),
+    talk: lora("file:///adapters", { baseModelName: "acme/small" }),
+    base: { baseModelName: "acme/small" },
+  };
+  stack.configure({ graphs: { qwen: graph }, servers: { small: server }, models, keeper: true });
+  await stack.setSecret("dynamo:models.hidden.source.uri", hidden);
+  await stack.up();
+  await keepStack(stack, path.join(released, keepAs));
+  expect(readdirSync(released)).toContain(keepAs);
+});
+
+it.for(keepAs ? [] : readdirSync(released))("refreshes, updates and destroys a stack of %s", async (version) => {
+  const stack = await createStack(name, { variables });
+  await restoreStack(stack, path.join(released, version));
+
+  const refresh = await stack.run("refresh");
+  expect(refresh.code, refresh.output).toBe(0);
+  const { steps } = JSON.parse((await stack.run("preview", "--json")).stdout);
+  expect(steps.filter(({ op }) => /create|replace|delete/.test(op)).map(({ urn }) => urn)).toEqual([]);
+
+  await stack.up();
+  expect(await heldBy(stack)).toEqual(expect.arrayContaining([{ sql, hidden }, { sql, chat, hidden }]));
+  const { urls, models } = await stack.outputs();
+  expect(await ask(await resolveUrl(urls.small), "talk")).toBe("small talk");
+  expect(models).toMatchObject({ sql: { readyEndpoints: 2 }, chat: { readyEndpoints: 1 } });
+
+  const next = "s3://adapters/sql/v2";
+  await stack.setSecret("dynamo:models.sql.source.uri", next);
+  await stack.up();
+  expect(await heldBy(stack)).toMatchObject([{ sql: next }, { sql: next }]);
+
+  await stack.destroy();
+  expect(await getAll(name, "dm,deployments,configmaps")).toEqual([]);
+  await eventually(() => getOne("default", "namespace", name)).toBeUndefined();
+  await stack.command("stack", "rm", "--yes", "--preserve-config");
+});
