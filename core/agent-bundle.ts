@@ -6,7 +6,11 @@ import type * as esbuild from "esbuild";
 import { digest } from "./names.ts";
 import { bundleNames, type BundleKind } from "./spec/agent.ts";
 
-export const agentEntries = { agent: "agents/main.ts", keeper: "agents/keeper/main.ts", gate: "agents/gate/main.ts" };
+export const agentEntries = {
+  agent: "agents/main.ts",
+  keeper: "agents/keeper/main.ts",
+  gate: "agents/gate/main.ts",
+};
 const bundles: Partial<Record<BundleKind, Buffer>> = {};
 
 /** An agent, as the gzipped file that `bundleCommand` runs. The same sources give the same bytes. */

@@ -13,9 +13,12 @@ const npmInstall: Command = ["npm", "install", "--no-audit", "--no-fund", "--pre
 
 /** The working tree as it is, with what isn't committed yet. */
 async function copyAsRepository(copy: string): Promise<void> {
-  const listed = await run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], { cwd: repositoryRoot });
+  const listed = await run(["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"], {
+    cwd: repositoryRoot,
+  });
   for (const file of listed.split("\0"))
-    if (file && existsSync(join(repositoryRoot, file))) await cp(join(repositoryRoot, file), join(copy, file));
+    if (file && existsSync(join(repositoryRoot, file)))
+      await cp(join(repositoryRoot, file), join(copy, file));
   const env = { ...process.env, GIT_CONFIG_GLOBAL: "/dev/null" };
   const author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"];
   for (const args of [["init"], ["add", "--all"], [...author, "commit", "--message=copy"]])
@@ -38,7 +41,9 @@ async function advance(source: string): Promise<void> {
 function pinned(...names: string[]): Promise<string[]> {
   return Promise.all(
     names.map(async (name) => {
-      const { version } = JSON.parse(await readFile(join(modules, name, "package.json"), "utf8")) as { version: string };
+      const { version } = JSON.parse(await readFile(join(modules, name, "package.json"), "utf8")) as {
+        version: string;
+      };
       return `${name}@${version}`;
     }),
   );
@@ -54,17 +59,30 @@ export async function installProjects(folder: string): Promise<void> {
     const cwd = join(folder, name);
     await mkdir(cwd);
     await writeFile(join(cwd, "package.json"), JSON.stringify({ name, private: true, ...manifest }));
-    await withProgress(`Installing the package in the project "${name}"`, () => run([...command, ...peers], { cwd, env }));
+    await withProgress(`Installing the package in the project "${name}"`, () =>
+      run([...command, ...peers], { cwd, env }),
+    );
   }
 
   await copyAsRepository(source);
-  await install("git", {}, [...npmInstall, `git+${pathToFileURL(source).href}`, ...(await pinned("typescript", "@types/node"))]);
+  await install("git", {}, [
+    ...npmInstall,
+    `git+${pathToFileURL(source).href}`,
+    ...(await pinned("typescript", "@types/node")),
+  ]);
 
   await symlink(modules, join(source, "node_modules"));
   const tarball = await pack(source, folder);
   await install("tarball", { type: "module", main: "index.js" }, [...npmInstall, tarball]);
   const pnpm = join(modules, "pnpm/bin/pnpm.cjs");
-  await install("pnpm", { main: "index.js" }, [process.execPath, pnpm, "add", "--store-dir", join(folder, "store"), tarball]);
+  await install("pnpm", { main: "index.js" }, [
+    process.execPath,
+    pnpm,
+    "add",
+    "--store-dir",
+    join(folder, "store"),
+    tarball,
+  ]);
 
   await advance(source);
   await pack(source, folder);

@@ -14,7 +14,12 @@ inWorld("calls a placed adapter ready, and changes nothing", async (world) => {
   const before = structuredClone([world.objects, world.events, world.history.length]);
   const { ready, models } = await look(world);
   expect([ready, statesOf(models[0]).sort()]).toEqual([true, ["ok", "ok", "unplaced"]]);
-  expect(models[0]).toMatchObject({ source: v1, version: versionOf(v1), readyEndpoints: 2, totalEndpoints: 3 });
+  expect(models[0]).toMatchObject({
+    source: v1,
+    version: versionOf(v1),
+    readyEndpoints: 2,
+    totalEndpoints: 3,
+  });
   expect([world.objects, world.events, world.history.length]).toEqual(before);
 });
 

@@ -8,9 +8,22 @@ afterEach(() => vi.unstubAllEnvs());
 
 const Frontend = { ...frontendService, ingress: { enabled: true, host: "llm" } };
 const Worker = { ...workerService(), scalingAdapter: { enabled: true } };
-const pvcs = [{ name: "weights", create: true, size: "1Gi", storageClass: "fast", volumeAccessMode: "ReadWriteOnce" }];
-const graph = { services: { Frontend, Worker }, keeper: true, pvcs, retainVolumes: false, restart: { id: "1" } };
-const server = { engine: "vllm", model: base, lora: { networkPolicy: { from: [{ podSelector: {} }] } }, apiKey: "key" };
+const pvcs = [
+  { name: "weights", create: true, size: "1Gi", storageClass: "fast", volumeAccessMode: "ReadWriteOnce" },
+];
+const graph = {
+  services: { Frontend, Worker },
+  keeper: true,
+  pvcs,
+  retainVolumes: false,
+  restart: { id: "1" },
+};
+const server = {
+  engine: "vllm",
+  model: base,
+  lora: { networkPolicy: { from: [{ podSelector: {} }] } },
+  apiKey: "key",
+};
 
 it.each([
   [DynamoCrds, {}],
@@ -40,7 +53,9 @@ it("replaces the props and adds to the options of the children that it picks", a
     name === "qwen-frontend"
       ? { props: { ...props, spec: { type: "LoadBalancer" } }, opts: { ignoreChanges: ["spec.ports"] } }
       : undefined;
-  const { find } = await declare(() => new DynamoGraph("qwen", { services: { Frontend, Worker }, transform: { Service } }));
+  const { find } = await declare(
+    () => new DynamoGraph("qwen", { services: { Frontend, Worker }, transform: { Service } }),
+  );
   expect(find("Service", "qwen-frontend")).toMatchObject({
     urn: expect.stringContaining("DynamoGraph$"),
     inputs: { metadata: { name: "qwen-frontend" }, spec: { type: "LoadBalancer" } },

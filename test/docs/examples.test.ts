@@ -17,7 +17,10 @@ const configMap = stringify({ apiVersion: "v1", kind: "ConfigMap", metadata: { n
 function configOf(example) {
   if (example?.kind === "DynamoModel") return { "dynamo:manifests": ["model.yaml"] };
   if (example?.services) {
-    const services = Object.entries(example.services).map(([key, own]) => [key, { ...workerService(), ...own }]);
+    const services = Object.entries(example.services).map(([key, own]) => [
+      key,
+      { ...workerService(), ...own },
+    ]);
     return { "dynamo:graphs": { qwen: { ...example, services: Object.fromEntries(services) } } };
   }
   const config = example?.config ?? example ?? {};
@@ -37,7 +40,10 @@ it.each(examples)("the config in $page, block $index, is accepted", ({ text }) =
       ? [listed, text]
       : [listed.endsWith(".yaml") ? listed : `${listed}/some.yaml`, index === 0 ? graph : configMap],
   );
-  const asText = Object.entries(config).map(([key, value]) => [key, typeof value === "string" ? value : JSON.stringify(value)]);
+  const asText = Object.entries(config).map(([key, value]) => [
+    key,
+    typeof value === "string" ? value : JSON.stringify(value),
+  ]);
   expect(readConfig(Object.fromEntries(asText), folderWith(Object.fromEntries(files))).problems).toEqual([]);
   expect(fitsSchema({ config }) || fitsSchema.errors).toBe(true);
 });

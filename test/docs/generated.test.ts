@@ -14,7 +14,9 @@ it("the schema and the reference are those that the code gives", async () => {
 
 const validate = new Ajv({ allowUnionTypes: true }).compile(JSON.parse(read("docs/stack.schema.json")));
 const withWorker = (fields) => ({
-  "dynamo:graphs": { qwen: { services: { Frontend: frontendService, Worker: { ...workerService(), ...fields } } } },
+  "dynamo:graphs": {
+    qwen: { services: { Frontend: frontendService, Worker: { ...workerService(), ...fields } } },
+  },
 });
 
 it.each([

@@ -6,7 +6,10 @@ import { pages, read, repositoryRoot } from "../support/repository.ts";
 const proseOf = (page: string) => read(page).replace(/^```.*?^```$/gms, "");
 const anchorsOf = (page: string) =>
   [...proseOf(page).matchAll(/^#+ (.*)/gm)].map(([, title]) =>
-    title.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-"),
+    title
+      .toLowerCase()
+      .replace(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
   );
 
 it.each(pages)("each link of %s leads somewhere", (page) => {
@@ -24,7 +27,11 @@ it("the README leads to every page", () => {
 it("each message in the page on troubleshooting is in the code", () => {
   const code = globSync("{core,components,providers}/**/*.ts", { cwd: repositoryRoot }).map(read).join("\n");
   const [ours] = read("docs/troubleshooting.md").split("## From Pulumi");
-  const messages = [...ours.matchAll(/^\| (`[^|]+)\|/gm)].flatMap(([, cell]) => cell.match(/(?<=^`|, `)[^`]+/g));
+  const messages = [...ours.matchAll(/^\| (`[^|]+)\|/gm)].flatMap(([, cell]) =>
+    cell.match(/(?<=^`|, `)[^`]+/g),
+  );
   expect(messages.length).toBeGreaterThan(20);
-  expect(messages.flatMap((message) => message.split("…")).filter((words) => !code.includes(words.trim()))).toEqual([]);
+  expect(
+    messages.flatMap((message) => message.split("…")).filter((words) => !code.includes(words.trim())),
+  ).toEqual([]);
 });

@@ -11,7 +11,8 @@ const inputsOf = (name: string, holder = "project/stack/qwen") => ({
   bundle: "gate",
   digest: bundleDigest("gate"),
 });
-const codeIn = async (name: string) => (await getOne(namespace, "configmap", name))?.binaryData?.["gate.cjs.gz"];
+const codeIn = async (name: string) =>
+  (await getOne(namespace, "configmap", name))?.binaryData?.["gate.cjs.gz"];
 
 beforeAll(() => kubectl("create", "namespace", namespace));
 afterAll(() => kubectl("delete", "namespace", namespace, "--wait=false"));
@@ -22,7 +23,8 @@ it.each([
 ])("code that was %s by hand is drift, and an update puts it back", async (name, harm) => {
   const inputs = inputsOf(name);
   const { id, outs } = await agentBundle.create(inputs);
-  const isDrift = async () => (await agentBundle.diff(id, (await agentBundle.read(id, outs)).props, inputs)).changes;
+  const isDrift = async () =>
+    (await agentBundle.diff(id, (await agentBundle.read(id, outs)).props, inputs)).changes;
   expect(await isDrift()).toBeFalsy();
 
   await kubectl(...harm, "configmap", name, "-n", namespace);
@@ -37,7 +39,9 @@ it.each([
 it("a ConfigMap is taken back after a killed run, and never from someone else", async () => {
   await agentBundle.create(inputsOf("shared"));
   const { id, outs } = await agentBundle.create(inputsOf("shared"));
-  await expect(agentBundle.create(inputsOf("shared", "other"))).rejects.toThrow("belongs to project/stack/qwen");
+  await expect(agentBundle.create(inputsOf("shared", "other"))).rejects.toThrow(
+    "belongs to project/stack/qwen",
+  );
   await agentBundle.delete(id, { ...outs, holder: "other" });
   expect(await codeIn("shared")).toBeDefined();
 

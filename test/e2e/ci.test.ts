@@ -14,7 +14,13 @@ it("the manual's steps fail a pull request with bad config, and roll out a merge
   const stack = await createStack("ci");
   onTestFinished(() => stack.discard());
   const summary = path.join(stack.folder, "summary");
-  const env = { ...process.env, ...offTheNode(), PULUMI_STACK: "ci", CONFIG: stack.configFile, GITHUB_STEP_SUMMARY: summary };
+  const env = {
+    ...process.env,
+    ...offTheNode(),
+    PULUMI_STACK: "ci",
+    CONFIG: stack.configFile,
+    GITHUB_STEP_SUMMARY: summary,
+  };
   function on(event: string) {
     const { run } = steps.find((step) => step.if?.includes(`'${event}'`));
     const script = `pulumi() { command pulumi "$@" --config-file "$CONFIG"; }; ${run}`;

@@ -16,7 +16,9 @@ const [sql, chat, hidden] = ["sql", "chat", "hidden"].map((name) => `s3://adapte
 // The states were encrypted with it.
 const variables = { PULUMI_CONFIG_PASSPHRASE: "released" };
 
-const graph = { services: { Frontend: frontendService, Worker: { ...workerService(), scalingAdapter: { enabled: true } } } };
+const graph = {
+  services: { Frontend: frontendService, Worker: { ...workerService(), scalingAdapter: { enabled: true } } },
+};
 const server = {
   engine: "vllm",
   image: simulatorImage,
@@ -30,7 +32,8 @@ const server = {
 // The sandbox has a /run of its own, so this path is the same on every machine.
 beforeAll(() => {
   mkdirSync("/run/released");
-  for (const [file, text] of Object.entries(adapterSaying("small talk"))) writeFileSync(`/run/released/${file}`, text);
+  for (const [file, text] of Object.entries(adapterSaying("small talk")))
+    writeFileSync(`/run/released/${file}`, text);
 });
 
 it.runIf(keepAs)("keeps this release's stack", async () => {
@@ -49,28 +52,36 @@ it.runIf(keepAs)("keeps this release's stack", async () => {
   expect(readdirSync(released)).toContain(keepAs);
 });
 
-it.for(keepAs ? [] : readdirSync(released))("refreshes, updates and destroys a stack of %s", async (version) => {
-  const stack = await createStack(name, { variables });
-  await restoreStack(stack, path.join(released, version));
+it.for(keepAs ? [] : readdirSync(released))(
+  "refreshes, updates and destroys a stack of %s",
+  async (version) => {
+    const stack = await createStack(name, { variables });
+    await restoreStack(stack, path.join(released, version));
 
-  const refresh = await stack.run("refresh");
-  expect(refresh.code, refresh.output).toBe(0);
-  const { steps } = JSON.parse((await stack.run("preview", "--json")).stdout);
-  expect(steps.filter(({ op }) => /create|replace|delete/.test(op)).map(({ urn }) => urn)).toEqual([]);
+    const refresh = await stack.run("refresh");
+    expect(refresh.code, refresh.output).toBe(0);
+    const { steps } = JSON.parse((await stack.run("preview", "--json")).stdout);
+    expect(steps.filter(({ op }) => /create|replace|delete/.test(op)).map(({ urn }) => urn)).toEqual([]);
 
-  await stack.up();
-  expect(await heldBy(stack)).toEqual(expect.arrayContaining([{ sql, hidden }, { sql, chat, hidden }]));
-  const { urls, models } = await stack.outputs();
-  expect(await ask(await resolveUrl(urls.small), "talk")).toBe("small talk");
-  expect(models).toMatchObject({ sql: { readyEndpoints: 2 }, chat: { readyEndpoints: 1 } });
+    await stack.up();
+    expect(await heldBy(stack)).toEqual(
+      expect.arrayContaining([
+        { sql, hidden },
+        { sql, chat, hidden },
+      ]),
+    );
+    const { urls, models } = await stack.outputs();
+    expect(await ask(await resolveUrl(urls.small), "talk")).toBe("small talk");
+    expect(models).toMatchObject({ sql: { readyEndpoints: 2 }, chat: { readyEndpoints: 1 } });
 
-  const next = "s3://adapters/sql/v2";
-  await stack.setSecret("dynamo:models.sql.source.uri", next);
-  await stack.up();
-  expect(await heldBy(stack)).toMatchObject([{ sql: next }, { sql: next }]);
+    const next = "s3://adapters/sql/v2";
+    await stack.setSecret("dynamo:models.sql.source.uri", next);
+    await stack.up();
+    expect(await heldBy(stack)).toMatchObject([{ sql: next }, { sql: next }]);
 
-  await stack.destroy();
-  expect(await getAll(name, "dm,deployments,configmaps")).toEqual([]);
-  await eventually(() => getOne("default", "namespace", name)).toBeUndefined();
-  await stack.command("stack", "rm", "--yes", "--preserve-config");
-});
+    await stack.destroy();
+    expect(await getAll(name, "dm,deployments,configmaps")).toEqual([]);
+    await eventually(() => getOne("default", "namespace", name)).toBeUndefined();
+    await stack.command("stack", "rm", "--yes", "--preserve-config");
+  },
+);

@@ -17,7 +17,10 @@ const status = (...args: string[]) => start(cli, ["status", "-n", stack.namespac
 
 beforeAll(async () => {
   stack = await createStack("status");
-  stack.configure({ graphs, models: { sql: lora(sql), chat: lora("s3://adapters/chat/v1", { replicas: 1 }) } });
+  stack.configure({
+    graphs,
+    models: { sql: lora(sql), chat: lora("s3://adapters/chat/v1", { replicas: 1 }) },
+  });
   await stack.up();
   workers = await workersOf(stack);
   const { rules } = parse(examplesIn("docs/status.md", "yaml")[0]);
@@ -35,14 +38,20 @@ it("finds all ready with the manual's Role, and has colour only on a terminal", 
   expect(output).not.toContain("\x1b");
 
   const command = '"$CLI" status -n status';
-  const onTerminal = await start("script", ["-qec", command, "/dev/null"], { env: { ...env, CLI: cli } }).done;
+  const onTerminal = await start("script", ["-qec", command, "/dev/null"], { env: { ...env, CLI: cli } })
+    .done;
   expect(onTerminal.output).toContain("\x1b[32mok");
 });
 
 it("with --watch, prints a line for each change", async () => {
   const watching = status("sql", "--watch", "--json");
   onTestFinished(() => void watching.child.kill());
-  const counts = () => watching.printed().split("\n").slice(0, -1).map((line) => JSON.parse(line).models[0].readyEndpoints);
+  const counts = () =>
+    watching
+      .printed()
+      .split("\n")
+      .slice(0, -1)
+      .map((line) => JSON.parse(line).models[0].readyEndpoints);
   await eventually(counts).toEqual([3]);
   await workers[0].unloadByHand("sql");
   await eventually(counts).toEqual([3, 2]);
@@ -62,7 +71,11 @@ it("names the pod that has lost an adapter, the one that hangs, and what no one 
   expect(table.output.split(hung.name), table.output).toHaveLength(2);
   expect(JSON.parse(json.stdout)).toMatchObject({
     ready: false,
-    pods: [{ unmanaged: [] }, { name: hung.name, error: expect.stringContaining("answer") }, { unmanaged: ["stray"] }],
+    pods: [
+      { unmanaged: [] },
+      { name: hung.name, error: expect.stringContaining("answer") },
+      { unmanaged: ["stray"] },
+    ],
   });
   expect(await lacking.changes()).toEqual(changes);
 });

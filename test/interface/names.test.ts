@@ -24,7 +24,10 @@ function fieldsOf(symbol) {
   return type.isUnion() ? [] : type.getProperties().filter(isPublic);
 }
 const namesIn = (symbols) =>
-  [...symbols].flatMap(([name, symbol]) => [name, ...fieldsOf(symbol).map((field) => `${name}.${field.name}`)]);
+  [...symbols].flatMap(([name, symbol]) => [
+    name,
+    ...fieldsOf(symbol).map((field) => `${name}.${field.name}`),
+  ]);
 
 const pinned = (file: string, names: string[]) =>
   expect(`${[...new Set(names)].sort().join("\n")}\n`).toMatchFileSnapshot(`pinned/${file}.txt`);
@@ -33,13 +36,17 @@ function keysIn({ anyOf = [], properties = {}, additionalProperties, items, $ref
   if ($ref) return [];
   return [
     ...anyOf.flatMap((form) => keysIn(form, path)),
-    ...Object.entries(properties).flatMap(([key, field]) => [`${path}.${key}`, ...keysIn(field, `${path}.${key}`)]),
+    ...Object.entries(properties).flatMap(([key, field]) => [
+      `${path}.${key}`,
+      ...keysIn(field, `${path}.${key}`),
+    ]),
     ...(additionalProperties ? keysIn(additionalProperties, `${path}.*`) : []),
     ...(items ? keysIn(items, `${path}[]`) : []),
   ];
 }
 
-it("the exports, with their arguments, properties and output keys", () => pinned("exports", namesIn(exported)));
+it("the exports, with their arguments, properties and output keys", () =>
+  pinned("exports", namesIn(exported)));
 
 it("the providers, which the state loads by name", () => pinned("providers", Object.keys(providers)));
 

@@ -21,7 +21,10 @@ exports.sql = new DynamoModel("sql", { namespace, baseModelName: "${base}", mode
 `;
 
 it("a CommonJS program rolls out an image and a source that its preview doesn't know", async () => {
-  const cwd = projectWith("pnpm", { "Pulumi.yaml": examplesIn("docs/library.md", "yaml")[0], "index.js": program });
+  const cwd = projectWith("pnpm", {
+    "Pulumi.yaml": examplesIn("docs/library.md", "yaml")[0],
+    "index.js": program,
+  });
   const stack = await createStack("pnpm", { cwd });
   expect(await stack.preview()).toMatch(/ModelRollout +sql +create/);
   await stack.up();

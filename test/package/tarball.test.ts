@@ -40,7 +40,8 @@ it("holds the code, its types and the licences, and nothing else", () => {
 it("rolls out the manual's program, whose adapter the installed command then finds", async () => {
   await stack.up();
   expect(await heldBy(stack)).toEqual(held);
-  const { code, output } = await start("npx", ["--offline", "pulumi-dynamo", "status", "-n", "llm"], { cwd }).done;
+  const { code, output } = await start("npx", ["--offline", "pulumi-dynamo", "status", "-n", "llm"], { cwd })
+    .done;
   expect([code, output]).toEqual([0, expect.stringMatching(/^sql +\w{6} +2\/2 +ok +ok$/m)]);
   const transformed = await getOne("llm", "deployment", "edge-frontend");
   expect(transformed.spec.revisionHistoryLimit).toBe(3);
@@ -63,7 +64,9 @@ it("changes only the agents' bundles and the keeper when a later build is instal
     "update GraphReadiness keeper",
   ]);
   await stack.up();
-  await eventually(async () => (await stack.pods(keepers)).map(({ metadata }) => metadata.uid)).not.toContain(keeper.metadata.uid);
+  await eventually(async () => (await stack.pods(keepers)).map(({ metadata }) => metadata.uid)).not.toContain(
+    keeper.metadata.uid,
+  );
   expect(await seen()).toEqual(before);
   expect(await heldBy(stack)).toEqual(held);
   await stack.destroy();

@@ -33,7 +33,8 @@ const set = (stack, key: string, value: string, ...flags: string[]) =>
 it("passes the compiler, which refuses wrong arguments", async () => {
   const flags = ["--noEmit", "--strict", "--skipLibCheck", "--module", "nodenext"];
   const files = [...names.map((name) => `${name}/index.ts`), "wrong.ts"];
-  const { output } = await start("node", ["node_modules/typescript/bin/tsc", ...flags, ...files], { cwd }).done;
+  const { output } = await start("node", ["node_modules/typescript/bin/tsc", ...flags, ...files], { cwd })
+    .done;
   expect(output.match(/^\S+\(\d+|^error.*/gm), output).toEqual(["wrong.ts(3", "wrong.ts(4"]);
 });
 
@@ -63,7 +64,9 @@ it("names the models that there are, when the application asks for another", asy
   await set(app, "model", "chat");
   const { code, output } = await app.run("preview");
   expect(code).not.toBe(0);
-  expect(output).toContain('Stack "organization/product/prod": models.chat: is missing. That stack has: sql.');
+  expect(output).toContain(
+    'Stack "organization/product/prod": models.chat: is missing. That stack has: sql.',
+  );
   expect(output).not.toMatch(/^\s+at /m);
 });
 

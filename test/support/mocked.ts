@@ -8,9 +8,12 @@ export async function declare(program: () => void, { preview = false, config = {
     {
       newResource: ({ name, type, inputs }) => ({
         id: `${name}-id`,
-        state: type === "pulumi:pulumi:StackReference" ? { name, outputs: otherStack } : type.startsWith("kubernetes:")
-          ? { ...inputs, metadata: { ...inputs.metadata, uid: `${name}-uid`, generation: 1 } }
-          : { ...inputs, ...(type.endsWith(":RemoteImage") && { imageId: `id of ${inputs.name}` }) },
+        state:
+          type === "pulumi:pulumi:StackReference"
+            ? { name, outputs: otherStack }
+            : type.startsWith("kubernetes:")
+              ? { ...inputs, metadata: { ...inputs.metadata, uid: `${name}-uid`, generation: 1 } }
+              : { ...inputs, ...(type.endsWith(":RemoteImage") && { imageId: `id of ${inputs.name}` }) },
       }),
       call: () => ({}),
     },

@@ -8,7 +8,9 @@ import { getAll, kubectl, start, tryApply } from "./cluster.ts";
 import type { TestStack } from "./stack.ts";
 
 const own = (annotations = {}) =>
-  Object.fromEntries(Object.entries(annotations).filter(([key]) => /^pulumi-dynamo\/(owner|record)$/.test(key)));
+  Object.fromEntries(
+    Object.entries(annotations).filter(([key]) => /^pulumi-dynamo\/(owner|record)$/.test(key)),
+  );
 
 export async function keepStack(stack: TestStack, folder: string) {
   const records = (await getAll(stack.namespace, "dm")).map(({ metadata }) => [
@@ -24,7 +26,7 @@ export async function keepStack(stack: TestStack, folder: string) {
   const state = JSON.parse(await stack.exportState());
   // Where in the code each resource was declared.
   for (const resource of state.deployment.resources)
-    for (const key of ["sourcePosition", "stackTrace"]) delete resource[key];
+    Object.assign(resource, { sourcePosition: undefined, stackTrace: undefined });
 
   mkdirSync(folder, { recursive: true });
   copyFileSync(stack.configFile, path.join(folder, "config.yaml"));
@@ -55,12 +57,25 @@ export async function restoreStack(stack: TestStack, folder: string) {
     if (inputs.kind === "Namespace") for (const bundle of bundles) await create(withCode(bundle));
   }
   for (const [name, record] of records)
-    await kubectl("annotate", "dm", name, "-n", stack.namespace, "--overwrite", `pulumi-dynamo/record=${record}`);
+    await kubectl(
+      "annotate",
+      "dm",
+      name,
+      "-n",
+      stack.namespace,
+      "--overwrite",
+      `pulumi-dynamo/record=${record}`,
+    );
 }
 
 function withCode({ metadata, file }) {
   const kind = Object.keys(bundleNames).find((kind) => bundleNames[kind] === file);
-  return { apiVersion: "v1", kind: "ConfigMap", metadata, binaryData: { [file]: agentBundle(kind).toString("base64") } };
+  return {
+    apiVersion: "v1",
+    kind: "ConfigMap",
+    metadata,
+    binaryData: { [file]: agentBundle(kind).toString("base64") },
+  };
 }
 
 function create(object: object, ...flags: string[]) {

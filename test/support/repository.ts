@@ -7,10 +7,14 @@ export const read = (file: string) => readFileSync(path.join(repositoryRoot, fil
 
 export const pages = [
   "README.md",
-  ...readdirSync(path.join(repositoryRoot, "docs")).flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : [])),
+  ...readdirSync(path.join(repositoryRoot, "docs")).flatMap((name) =>
+    name.endsWith(".md") ? `docs/${name}` : [],
+  ),
 ];
 
 /** The code blocks of a page that are in `language`. */
 export function examplesIn(page: string, language: string) {
-  return [...read(page).matchAll(/^```(\w*)\n(.*?)^```$/gms)].flatMap(([, tag, text]) => (tag === language ? text : []));
+  return [...read(page).matchAll(/^```(\w*)\n(.*?)^```$/gms)].flatMap(([, tag, text]) =>
+    tag === language ? text : [],
+  );
 }

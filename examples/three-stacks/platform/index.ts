@@ -22,7 +22,11 @@ const qwen = new DynamoGraph(
         resources: { limits: { gpu: "1" } },
         lora: { maxRank: 64 },
         extraPodSpec: {
-          mainContainer: { image, command: ["python3", "-m", "dynamo.vllm"], args: ["--model", baseModelName] },
+          mainContainer: {
+            image,
+            command: ["python3", "-m", "dynamo.vllm"],
+            args: ["--model", baseModelName],
+          },
         },
       },
     },
