@@ -118,7 +118,7 @@ export type ServiceUseInputs = z.output<typeof serviceUseInputs>;
 
 export const serviceUseState = serviceUseInputs.extend(stamp);
 
-export const serverRemovalInputs = z.object({ ...place, name: z.string() });
+const serverRemovalInputs = z.object({ ...place, name: z.string() });
 export type ServerRemovalInputs = z.output<typeof serverRemovalInputs>;
 
 export const serverRemovalState = serverRemovalInputs.extend(stamp);
@@ -136,7 +136,7 @@ export type BundleInputs = z.output<typeof bundleInputs>;
 
 export const bundleState = bundleInputs.extend(stamp);
 
-export const claimUseInputs = z.object({ ...place, name: z.string(), retain: z.boolean() });
+const claimUseInputs = z.object({ ...place, name: z.string(), retain: z.boolean() });
 export type ClaimUseInputs = z.output<typeof claimUseInputs>;
 
 export const claimUseState = claimUseInputs.extend(stamp);

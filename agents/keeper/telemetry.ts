@@ -5,7 +5,7 @@ import { messageOf, UserError } from "../../core/errors.ts";
 type Level = "info" | "warn" | "error";
 type Fields = Record<string, string | undefined>;
 
-export interface Metrics {
+interface Metrics {
   wanted: Gauge<"model" | "base_model">;
   ready: Gauge<"model" | "base_model">;
   warming: Gauge<"base_model">;

@@ -119,7 +119,7 @@ function withFollowersFault(leader: DiagnosedPod, pods: DiagnosedPod[]): Diagnos
   };
 }
 
-export function groupWorkload(set: LeaderWorkerSet, pods: DiagnosedPod[]): Workload {
+function groupWorkload(set: LeaderWorkerSet, pods: DiagnosedPod[]): Workload {
   const leaders = pods.filter(
     (pod) => isLive(pod) && !isFollower(pod) && pod.metadata.labels[keys.groupSet] === set.metadata.name,
   );

@@ -35,7 +35,7 @@ export const workerLimitsSchema = z.object({
 });
 export type WorkerLimits = z.output<typeof workerLimitsSchema>;
 
-export interface LimitedContainer {
+interface LimitedContainer {
   name?: string;
   command?: string[];
   args?: string[];

@@ -8,7 +8,7 @@ import { Later, type Blueprint } from "./blueprint.ts";
 import type { PlacedGraph } from "./place.ts";
 import { strategyAnnotations } from "./strategy.ts";
 
-export const graphDeploymentKind = { apiVersion: "nvidia.com/v1alpha1", kind: "DynamoGraphDeployment" };
+const graphDeploymentKind = { apiVersion: "nvidia.com/v1alpha1", kind: "DynamoGraphDeployment" };
 
 type Fields = Record<string, unknown>;
 

@@ -4,7 +4,7 @@ import { keeperEnv, keeperPaths, type KeeperSettings } from "../spec/keeper.ts";
 import { Later, type Blueprint } from "./blueprint.ts";
 import { bundleConfigMap, bundleRunner, fromField } from "./bundled.ts";
 
-export interface PlacedKeeper extends KeeperSettings {
+interface PlacedKeeper extends KeeperSettings {
   image?: string;
 }
 

@@ -13,7 +13,7 @@ import { servingPort } from "./container.ts";
 import { componentLabels, selectorLabels, trafficLabels, type PlacedService } from "./place.ts";
 import { serviceMetadata } from "./workload.ts";
 
-export const virtualServiceKind = { apiVersion: "networking.istio.io/v1beta1", kind: "VirtualService" };
+const virtualServiceKind = { apiVersion: "networking.istio.io/v1beta1", kind: "VirtualService" };
 
 /** Depends on nothing but the model, so every graph and stack that serves it declares the very same object. */
 export function modelService(baseModelName: string, services: string[]): Blueprint {
@@ -43,7 +43,7 @@ export function modelService(baseModelName: string, services: string[]): Bluepri
 }
 
 /** A LeaderWorkerSet makes a headless Service under its own name, so a multinode service's can't have that. */
-export function serviceNameOf(
+function serviceNameOf(
   graphName: string,
   { key, isMultinode }: Pick<ServiceOutline, "key" | "isMultinode">,
 ): string {

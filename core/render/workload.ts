@@ -12,7 +12,7 @@ import {
 import { renderPodTemplate, type PodTemplate } from "./pod.ts";
 import { intOrPercent, renderStrategy, strategyOf } from "./strategy.ts";
 
-export const leaderWorkerSetKind = { apiVersion: "leaderworkerset.x-k8s.io/v1", kind: "LeaderWorkerSet" };
+const leaderWorkerSetKind = { apiVersion: "leaderworkerset.x-k8s.io/v1", kind: "LeaderWorkerSet" };
 
 /** The metadata of both a service's workload and its Service. */
 export function serviceMetadata(graphName: string, key: string): Blueprint["object"]["metadata"] {

@@ -108,7 +108,7 @@ async function findingsOn(site: Site, object: ModelObject): Promise<Findings> {
     readyEndpoints: survey.ready,
     desiredEndpoints: survey.desired,
     totalEndpoints: survey.endpoints.length,
-    pods: Object.fromEntries(copies),
+    pods: Object.fromEntries<Copy>(copies),
     drift,
   };
 }

@@ -63,7 +63,7 @@ export interface PodView {
 
 export type Holding = "wanted" | "other" | "foreign" | "absent" | "unknown";
 
-export interface Step {
+interface Step {
   pod: string;
   action: "load" | "unload";
 }

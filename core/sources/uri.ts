@@ -1,6 +1,6 @@
 import { PermanentError } from "./source.ts";
 
-export const schemes = ["hf", "s3", "https", "file"] as const;
+const schemes = ["hf", "s3", "https", "file"] as const;
 export type Scheme = (typeof schemes)[number];
 
 const supported = "Use hf://org/repo@revision, s3://bucket/prefix, https://host/folder or file:///folder.";

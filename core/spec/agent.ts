@@ -147,7 +147,6 @@ export const loadRequestSchema = z.object({
   /** Any text. It comes back in `owners`, and replaces the one before, also when nothing is loaded. */
   owner: z.string().max(1024).optional(),
 });
-export type LoadRequest = z.output<typeof loadRequestSchema>;
 
 // Not z.record, which drops an adapter named `__proto__`.
 const textByName = z.custom<Record<string, string>>(

@@ -45,7 +45,6 @@ export const checkpointSchema = checkpointFields.refine(
     ...despiteOtherFaults,
   },
 );
-export type Checkpoint = z.output<typeof checkpointSchema>;
 
 /** Go escapes five more characters than JavaScript does. */
 function goString(value: string): string {

@@ -46,7 +46,7 @@ const spellings = {
   },
 };
 
-export type FlagName = keyof typeof spellings.vllm | keyof typeof spellings.sglang;
+type FlagName = keyof typeof spellings.vllm | keyof typeof spellings.sglang;
 
 function spellingsOf(engine: FlagEngine, name: FlagName): string[] {
   return (spellings[engine] as Partial<Record<FlagName, string[]>>)[name] ?? [];
@@ -61,7 +61,7 @@ export interface OwnFlags {
   isOff(name: FlagName): boolean;
 }
 
-export function ownFlags(engine: FlagEngine, flags: Flags): OwnFlags {
+function ownFlags(engine: FlagEngine, flags: Flags): OwnFlags {
   const all = Object.values<string[]>(spellings[engine]).flat();
   // Python's argparse takes any start of a flag that fits no other.
   const withShortened = (flag: string): string[] =>

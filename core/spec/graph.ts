@@ -31,7 +31,7 @@ const claim = closedObject({
 }, despiteOtherFaults);
 export type Claim = z.output<typeof claim>;
 
-export const restart = closedObject({
+const restart = closedObject({
   /** A new one replaces every pod. */
   id: text,
   /** How the services take turns. @default one service after another */
@@ -63,7 +63,6 @@ export const graphSettings = closedObject({
   /** For the gate of workers with LoRA. @default that of the stack */
   agentImage: z.string().min(1).optional(),
 });
-export type GraphSettings = z.output<typeof graphSettings>;
 
 /** The spec of a DynamoGraphDeployment (v1alpha1), plus our settings. */
 export const graphSchema = closedObject({

@@ -16,7 +16,7 @@ export interface Problem {
 
 export type Parsed<T> = { value: T; problems: [] } | { value: undefined; problems: Problem[] };
 
-export function unknownKeyMessage(key: string, known: readonly string[], listsAll = false): string {
+function unknownKeyMessage(key: string, known: readonly string[], listsAll = false): string {
   const lowered = known.map((name) => name.toLowerCase());
   const nearest = closest(key.toLowerCase(), lowered);
   const suggestion = known[lowered.indexOf(nearest)] ?? nearest;

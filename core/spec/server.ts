@@ -45,7 +45,7 @@ const envMap = z
   .transform((map) =>
     Object.entries(map).flatMap(([name, value]) => (value === undefined ? [] : [envVarOf(name, value)])),
   );
-export const serverEnv = eitherForm(Array.isArray, envList, envMap);
+const serverEnv = eitherForm(Array.isArray, envList, envMap);
 
 const modelMap = settings({
   /** What clients put in `model`, and adapters in `baseModelName`. */

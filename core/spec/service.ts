@@ -36,7 +36,7 @@ const resourceList = closedObject({
 });
 export type ResourceList = z.output<typeof resourceList>;
 
-export const resources = closedObject({
+const resources = closedObject({
   /** Takes the same keys as `limits`. @default none */
   requests: resourceList.optional(),
   /** These and `requests` win over the container's, key by key. @default none */
@@ -45,7 +45,7 @@ export const resources = closedObject({
   claims: z.array(closedObject({ name: nonEmpty, request: z.string().optional() })).optional(),
 });
 
-export const ingress = closedObject({
+const ingress = closedObject({
   /** Makes the Ingress. @default false */
   enabled: z.boolean().optional(),
   /** It is for `<hostPrefix><host>.<hostSuffix>`. @default none */

@@ -24,14 +24,6 @@ export interface WorkerOptions {
   announce?: (names: string[]) => Promise<void>;
 }
 
-/** What `GET /sim/state` answers. */
-export interface WorkerState {
-  /** Name → the URI whose weights would answer, or "corrupt". */
-  adapters: Record<string, string>;
-  /** The latest calls to /v1/loras, oldest first. */
-  calls: { method: string; name?: string; uri?: string }[];
-}
-
 const maxRememberedCalls = 10_000;
 const handlerNames = { GET: "list_loras", POST: "load_lora", DELETE: "unload_lora" };
 

@@ -1,16 +1,13 @@
 // The programs, the Roles and the steps for CI are read from their pages by tests that have a cluster.
-import { readFileSync } from "node:fs";
-import path from "node:path";
-import { Ajv } from "ajv";
 import { expect, it } from "vitest";
 import { parse, stringify } from "yaml";
 import { readConfig } from "../../core/spec/config.ts";
 import { folderWith } from "../support/files.ts";
-import { examplesIn, pages, read, repositoryRoot } from "../support/repository.ts";
+import { examplesIn, pages, read } from "../support/repository.ts";
 import { workerService } from "../support/simulated.ts";
+import { validate } from "./schema.ts";
 
-const fitsSchema = new Ajv({ allowUnionTypes: true }).compile(JSON.parse(read("docs/stack.schema.json")));
-const graph = readFileSync(path.join(repositoryRoot, "test/e2e/fixtures/disaggregated.yaml"), "utf8");
+const graph = read("test/e2e/fixtures/disaggregated.yaml");
 const configMap = stringify({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "settings" } });
 
 /** The config that an example is, or is a part of. */
@@ -45,5 +42,5 @@ it.each(examples)("the config in $page, block $index, is accepted", ({ text }) =
     typeof value === "string" ? value : JSON.stringify(value),
   ]);
   expect(readConfig(Object.fromEntries(asText), folderWith(Object.fromEntries(files))).problems).toEqual([]);
-  expect(fitsSchema({ config }) || fitsSchema.errors).toBe(true);
+  expect(validate({ config }) || validate.errors).toBe(true);
 });

@@ -1,18 +1,17 @@
 import { readFileSync } from "node:fs";
-import { Ajv } from "ajv";
 import { expect, it } from "vitest";
 import { parse } from "yaml";
 import { generatedDocs } from "../../build/docs.ts";
 import { read, repositoryRoot } from "../support/repository.ts";
 import { generic, nim, sglang } from "../support/server-specs.ts";
 import { frontendService, lora, workerService } from "../support/simulated.ts";
+import { validate } from "./schema.ts";
 
 it("the schema and the reference are those that the code gives", async () => {
   for (const [file, text] of await generatedDocs(repositoryRoot))
     expect(readFileSync(file, "utf8") === text, `${file} is stale. Run npm run docs.`).toBe(true);
 });
 
-const validate = new Ajv({ allowUnionTypes: true }).compile(JSON.parse(read("docs/stack.schema.json")));
 const withWorker = (fields) => ({
   "dynamo:graphs": {
     qwen: { services: { Frontend: frontendService, Worker: { ...workerService(), ...fields } } },

@@ -14,7 +14,7 @@ const graphs = {
   qwen: { services: { Frontend: frontendService, Worker: workerService({ replicas: pods }) } },
 };
 
-export const isApiServerUp = async () => (await start("kubectl", ["get", "--raw=/readyz"]).done).code === 0;
+const isApiServerUp = async () => (await start("kubectl", ["get", "--raw=/readyz"]).done).code === 0;
 
 export class Arena {
   platform;

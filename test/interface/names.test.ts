@@ -17,6 +17,7 @@ const [exported, ofStatus] = entries.map((entry) => exportsOf(program, join(repo
 const commands = [renderCommand(), checkCommand(), statusCommand()];
 
 const isPublic = (property) =>
+  !property.name.startsWith("#") &&
   !property.getJsDocTags(checker).some(({ name }) => name === "internal") &&
   (property.declarations ?? []).every((node) => !node.getSourceFile().fileName.includes("/@pulumi/"));
 function fieldsOf(symbol) {

@@ -4,7 +4,7 @@ import { base, simulatorImage } from "./simulated.ts";
 
 // Objects made without Pulumi, for calling the provider directly on the real cluster.
 
-export const owner = "tests/by-hand";
+const owner = "tests/by-hand";
 
 export async function createNamespace(namespace: string) {
   const items = [dynamoModelCrd, workerMetadataCrd].map((crd) => ({

@@ -33,7 +33,7 @@ export const leaderAddress = { variable: "LWS_LEADER_ADDRESS" };
 export const nodeIndex = { variable: "LWS_WORKER_INDEX" };
 
 /** Added under its first spelling, unless the user gave it under any. */
-export interface AddedFlag {
+interface AddedFlag {
   spellings: string[];
   value?: Value;
 }

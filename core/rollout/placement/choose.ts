@@ -1,7 +1,7 @@
 import { digest } from "../../names.ts";
 
 /** No pod should hold more than this many adapters above another. */
-export const widestGap = 2;
+const widestGap = 2;
 
 /** A pod of one role, as a place for one adapter. */
 export interface Seat {

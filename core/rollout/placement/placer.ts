@@ -17,7 +17,7 @@ export interface Choice {
   save(pods: string[]): Promise<void>;
 }
 
-export function placementsIn(objects: ModelObject[], baseModelName: string): Placements {
+function placementsIn(objects: ModelObject[], baseModelName: string): Placements {
   const entries = objects.filter(({ spec }) => spec.baseModelName === baseModelName).flatMap(entriesIn);
   return new Map(entries.map(({ name, placed }) => [name, placed]));
 }

@@ -1,7 +1,7 @@
 import { unknown } from "./references.ts";
 
 /** Plain text, or the inside of a `${...}`. What a command or a sum would print is `unknown` text. */
-export type WordPart = { text: string; quoted: boolean } | { parameter: string; quoted: boolean };
+type WordPart = { text: string; quoted: boolean } | { parameter: string; quoted: boolean };
 
 export interface Word {
   parts: WordPart[];
