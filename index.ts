@@ -17,5 +17,8 @@ export default async function program(): Promise<pulumi.Inputs> {
   // Each dependency is stored with each model, and a keeper stands for its own.
   const ofModels = { dependsOn: keepers.length > 0 ? keepers : dependsOn };
   const models = stack.models.map((args) => [args.name, new DynamoModel(args.name, args, ofModels)] as const);
-  return toStackOutputs({ serving: Object.fromEntries<DynamoGraph | ModelServer>(serving), models: Object.fromEntries(models) });
+  return toStackOutputs({
+    serving: Object.fromEntries<DynamoGraph | ModelServer>(serving),
+    models: Object.fromEntries(models),
+  });
 }
