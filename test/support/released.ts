@@ -56,7 +56,7 @@ export async function restoreStack(stack: TestStack, folder: string) {
     expect(code, output).toBe(0);
     if (inputs.kind === "Namespace") for (const bundle of bundles) await create(withCode(bundle));
   }
-  for (const [name, record] of records)
+  for (const [name, record] of records.filter(([, record]) => record))
     await kubectl(
       "annotate",
       "dm",

@@ -15,12 +15,12 @@ export async function createStack(
   const folder = path.join(sandbox, "stacks", name);
   mkdirSync(folder, { recursive: true });
   const configFile = path.join(folder, "config.yaml");
-  const env = { ...process.env, PULUMI_STACK: stack, NO_COLOR: "1", ...variables };
+  const env = { ...process.env, PULUMI_STACK: stack, NO_COLOR: "1" };
 
   const pulumi = (args: string[], extraEnv = {}, input = "") =>
     start("pulumi", [...args, "--stack", stack, "--non-interactive"], {
       cwd,
-      env: { ...env, ...extraEnv },
+      env: { ...env, ...variables, ...extraEnv },
       detached: true,
       input,
     });
@@ -40,7 +40,7 @@ export async function createStack(
 
   // `stack init` writes its salt beside Pulumi.yaml, so it runs on a copy of that.
   writeFileSync(path.join(folder, "Pulumi.yaml"), readFileSync(path.join(cwd, "Pulumi.yaml")));
-  await succeed(start("pulumi", ["stack", "init", stack, "--no-select"], { cwd: folder, env }));
+  await succeed(start("pulumi", ["stack", "init", stack, "--no-select"], { cwd: folder, env: { ...env, ...variables } }));
   writeFileSync(configFile, readFileSync(path.join(folder, `Pulumi.${stack}.yaml`)));
 
   return {
