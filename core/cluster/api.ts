@@ -150,6 +150,7 @@ export class KubeApi {
   ): Promise<HttpAnswer> {
     const server = await this.server();
     for (let attempt = 0; ; attempt++) {
+      const session = this.#session;
       let failure: ApiError;
       try {
         const answer = await heedingThrottles(() =>
@@ -159,6 +160,8 @@ export class KubeApi {
         failure = refusal(server, answer);
       } catch (error) {
         if (error instanceof UserError) throw error;
+        // All calls share one HTTP/2 connection. If that is stuck, only a new one helps.
+        if ((error as Error).name === "TimeoutError" && this.#session === session) this.#session = undefined;
         failure = new ApiError(`Can't reach the Kubernetes API server at ${server}: ${messageOf(error)}`);
       }
       const delay = retryDelaysMs[attempt];

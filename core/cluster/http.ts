@@ -1,3 +1,4 @@
+import { addAbortListener } from "node:events";
 import type { Dispatcher } from "undici";
 
 export interface HttpRequest {
@@ -39,7 +40,7 @@ export function open(target: HttpTarget, request: HttpRequest): Promise<HttpStre
   const { method, body, signal } = request;
   const { origin, pathname } = new URL(target.baseUrl);
   const contentType = method === "PATCH" ? "application/merge-patch+json" : "application/json";
-  return target.dispatcher.request({
+  const answer = target.dispatcher.request({
     origin,
     path: pathname.replace(/\/$/, "") + request.path,
     method,
@@ -53,6 +54,11 @@ export function open(target: HttpTarget, request: HttpRequest): Promise<HttpStre
     // A load answers only once the download is done.
     headersTimeout: 0,
     bodyTimeout: 0,
+  });
+  // undici heeds a signal only once it has put the request on a connection.
+  return new Promise((resolve, reject) => {
+    const listener = addAbortListener(signal, () => reject(signal.reason as Error));
+    void answer.then(resolve, reject).finally(() => listener[Symbol.dispose]());
   });
 }
 

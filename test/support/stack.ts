@@ -35,12 +35,21 @@ export async function createStack(
   function begin(command: string, flags: string[] = [], extraEnv = {}) {
     const unattended = command === "preview" ? [] : ["--yes", "--skip-preview"];
     const keepGoing = command === "up" ? ["--continue-on-error"] : [];
-    return pulumi([command, ...unattended, ...keepGoing, "--config-file", configFile, ...flags], extraEnv);
+    const running = pulumi(
+      [command, ...unattended, ...keepGoing, "--config-file", configFile, ...flags],
+      extraEnv,
+    );
+    // A test that times out would show nothing of the run.
+    const showing = setTimeout(() => console.error(`Still running:\n${running.printed()}`), 200_000).unref();
+    running.child.on("close", () => clearTimeout(showing));
+    return running;
   }
 
   // `stack init` writes its salt beside Pulumi.yaml, so it runs on a copy of that.
   writeFileSync(path.join(folder, "Pulumi.yaml"), readFileSync(path.join(cwd, "Pulumi.yaml")));
-  await succeed(start("pulumi", ["stack", "init", stack, "--no-select"], { cwd: folder, env: { ...env, ...variables } }));
+  await succeed(
+    start("pulumi", ["stack", "init", stack, "--no-select"], { cwd: folder, env: { ...env, ...variables } }),
+  );
   writeFileSync(configFile, readFileSync(path.join(folder, `Pulumi.${stack}.yaml`)));
 
   return {

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { Agent } from "undici";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { KubeApi } from "../../../core/cluster/api.ts";
 import { remedyFor } from "../../../core/cluster/permissions.ts";
 import { waitAskedBy } from "../../../core/cluster/throttling.ts";
@@ -21,7 +21,7 @@ async function throttledFor(seconds: number, body: object) {
   await once(server, "listening");
   onTestFinished(() => server.close().closeAllConnections());
   const baseUrl = `http://127.0.0.1:${server.address().port}`;
-  return { seen, api: new KubeApi(async () => ({ baseUrl, dispatcher: new Agent() })) };
+  return { seen, baseUrl, api: new KubeApi(async () => ({ baseUrl, dispatcher: new Agent() })) };
 }
 
 describe("a throttle", () => {
@@ -64,6 +64,15 @@ describe("a throttle", () => {
     const retryAfter = new Date(Date.now() + 3_600_000).toUTCString();
     expect(Math.round(waitAskedBy({ status: 429, retryAfter }) / 60_000)).toBe(60);
   });
+});
+
+it("a call that is never put on a connection times out, and is sent again on a new one", async () => {
+  const { baseUrl } = await throttledFor(0, { a: 1 });
+  const dispatchers = [{ request: () => new Promise(() => undefined) }, new Agent()];
+  const timeout = AbortSignal.timeout.bind(AbortSignal);
+  vi.spyOn(AbortSignal, "timeout").mockImplementationOnce(() => timeout(10));
+  const api = new KubeApi(async () => ({ baseUrl, dispatcher: dispatchers.shift() }));
+  expect(await api.text("/version")).toBe('{"a":1}');
 });
 
 it("a refusal that isn't RBAC's gets no rule made up for it", () => {
