@@ -1,12 +1,12 @@
 // Seeded schedules of faults on the real cluster. Several arenas go in step, since they share one API server.
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { afterAll, expect, it } from "vitest";
 import { seeded } from "../support/seeded.ts";
 import { Arena } from "./arena.ts";
 import { schedule } from "./schedule.ts";
 
 const sideBySide = 4;
-const schedules = fc.sample(schedule, { ...seeded(4), unbiased: true });
+const schedules = await fc.sample(schedule, { ...seeded(4), unbiased: true });
 const rounds = Map.groupBy(schedules.entries(), ([number]) => Math.floor(number / sideBySide));
 
 const arenas: (Arena | undefined)[] = [];
