@@ -3,6 +3,8 @@ import type { ModelObject } from "../cluster/models.ts";
 import { draining } from "../cluster/pods.ts";
 import { routingDrift } from "./placement/adapter-service.ts";
 import { surveyBase } from "./base-model.ts";
+import type { Loan } from "./drain/ledger.ts";
+import type { PodView } from "./plan.ts";
 import type { Memory, Site, WantedModel } from "./model.ts";
 import { observeAdapter } from "./observe.ts";
 import { surveyUnderOperator } from "./operator-model.ts";
@@ -30,6 +32,20 @@ function isStatusTrue(object: ModelObject, survey: Survey): boolean {
   return isDeepStrictEqual(statusOf(object, survey, undefined, new Date()), object.status);
 }
 
+/** A deleted model has no resource left to show drift, so the others of its base do, once its pod answers again. */
+function findingsOf(
+  { pod, start, name, version }: Loan,
+  ownName: string,
+  views: PodView[],
+): Survey["findings"] {
+  if (version !== "")
+    return name === ownName ? [{ subject: pod, message: "holds a copy for a swap that hasn't ended" }] : [];
+  const isThere = views.some(
+    ({ endpoint, names }) => endpoint.pod === pod && endpoint.start === start && names?.includes(name),
+  );
+  return isThere ? [{ subject: pod, message: `still holds "${name}", whose model was deleted` }] : [];
+}
+
 async function inspectAdapter(
   site: Site,
   model: WantedModel,
@@ -39,9 +55,9 @@ async function inspectAdapter(
   const { baseModelName, modelName: name, verify } = model;
   const { survey, discovery, views, goal } = await observeAdapter(site, model, entry, version);
   const pods = survey.endpoints.filter(({ ready }) => ready).map(({ pod }) => pod);
-  const [doubt, borrowers = [], misrouted] = await Promise.all([
+  const [doubt, loans = [], misrouted] = await Promise.all([
     survey.serving ? look(site.fleet, { baseModelName, name, pods }, discovery.endpoints) : undefined,
-    site.drains?.borrowers(baseModelName, name),
+    site.drains?.loansOn(baseModelName),
     routingDrift(site, model, goal, views),
   ]);
   const isUnverified =
@@ -67,7 +83,7 @@ async function inspectAdapter(
     leftovers: [
       ...summarize([
         ...out.map(({ pod }) => ({ subject: pod, message: "out of traffic for a swap that hasn't ended" })),
-        ...borrowers.map((pod) => ({ subject: pod, message: "holds a copy for a swap that hasn't ended" })),
+        ...loans.flatMap((loan) => findingsOf(loan, name, views)),
       ]),
       ...misrouted,
     ],

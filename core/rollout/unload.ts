@@ -77,7 +77,18 @@ export function unloadName({ site, model, claim, patience, log }: Turn, name: st
     if (views.some(({ endpoint, problem }) => left.has(endpoint.pod) && problem?.unreachable === false)) {
       throw new UserError(trouble);
     }
-    if (left.size > 0) log(`warning: ${trouble}. The adapter stays there until the pod is replaced.`);
+    if (left.size === 0) return;
+    const { baseModelName } = model;
+    const copies = Object.entries(pods).map(([pod, { start }]) => ({ baseModelName, pod, start, name }));
+    // The record goes with its object.
+    const isRemembered =
+      !claim.record.retired ||
+      copies.length === 0 ||
+      (await site.drains?.inherit(copies, () => claim.update((record) => withoutEntry(record, name))));
+    const outlook = isRemembered
+      ? "Once the pod answers, the keeper or the next pulumi up of an adapter of this base unloads it."
+      : "The adapter stays there until the pod is replaced.";
+    log(`warning: ${trouble}. ${outlook}`);
   });
 }
 

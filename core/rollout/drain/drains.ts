@@ -7,7 +7,7 @@ import { SharedCalls } from "../../cluster/shared-calls.ts";
 import { sleep } from "../../time.ts";
 import { putBackStrays, runRound, tidy, type Ticket } from "./round.ts";
 import { isHeld, withLease } from "../lease.ts";
-import { drainLeaseName, readLedger } from "./ledger.ts";
+import { drainLeaseName, encodeLedger, readLedger, type Loan } from "./ledger.ts";
 import { Departures } from "./departures.ts";
 import { Loans } from "./loans.ts";
 
@@ -89,11 +89,30 @@ export class Drains {
     return mending;
   }
 
-  /** The pods that hold a copy for a round that hasn't ended, and may never. */
-  async borrowers(baseModelName: string, name: string): Promise<string[]> {
-    return readLedger((await this.#lease())?.note)
-      .loans.filter((loan) => loan.baseModelName === baseModelName && loan.name === name)
-      .map(({ pod }) => pod);
+  /** The copies that are no model's own: of a round that hasn't ended, and may never, or of a deleted model. */
+  async loansOn(baseModelName: string): Promise<Loan[]> {
+    return readLedger((await this.#lease())?.note).loans.filter(
+      (loan) => loan.baseModelName === baseModelName,
+    );
+  }
+
+  /**
+   * Takes on a deleted model's copies, for a later `mend` to unload. The model gives them up under the Lease, since a
+   * `mend` that found them in both places would hand them back. False if the login may not write the Lease.
+   */
+  async inherit(copies: Omit<Loan, "version">[], giveUp: () => Promise<void>): Promise<boolean> {
+    try {
+      await withLease(this.#cluster.leases, drainLeaseName, async (held) => {
+        const { out, loans } = readLedger(held.note);
+        const left = copies.map((copy) => ({ ...copy, version: "" }));
+        await held.write(encodeLedger({ out, loans: [...loans, ...left] }));
+        await giveUp();
+      });
+      return true;
+    } catch (error) {
+      if (error instanceof ApiError && error.status === 403) return false;
+      throw error;
+    }
   }
 
   /** A login that may not read the Lease can still load adapters. */

@@ -10,7 +10,7 @@ const ledgerSchema = z.object({
   format: z.literal(1),
   /** The pods that may be out of traffic. */
   out: z.array(z.object(place)),
-  /** The copies that may be on borrowed pods. */
+  /** The copies that may be on borrowed pods. One with an empty version is what a deleted model left behind. */
   loans: z.array(z.object({ ...place, start: z.string(), name: z.string(), version: z.string() })),
 });
 

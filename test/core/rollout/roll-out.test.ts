@@ -8,6 +8,7 @@ import {
   inWorld,
   missing,
   noMemory,
+  settled,
   up,
   v1,
   v2,
@@ -340,6 +341,40 @@ describe("a delete", () => {
     expect(world.held("sql")).toEqual([v1, undefined, undefined]);
     expect(lines.at(-1)).toMatch(/^warning: "sql" wasn't unloaded from pod-0: no answer\./);
     expect(world.events.at(-1)).toBe("LoRAUnloadFailed");
+  });
+
+  async function leaveOnHungPod(world, chat) {
+    await settled(Promise.all([up(world, wanted(v1)), up(world, chat)]));
+    world.pods[0].hung = true;
+    await destroy(world, wanted(v1));
+  }
+
+  inWorld("leaves a hung pod's copy to the next run, as drift of the other adapters", async (world) => {
+    const chat = wanted("s3://a/chat", { name: "chat" });
+    const drift = async () => (await inspect(world.site(), chat, world.objects.get("chat"), noMemory)).drift;
+    await leaveOnHungPod(world, chat);
+    await up(world, { ...chat, minReady: 2 });
+    world.pods[0].hung = false;
+    expect(await drift()).toEqual(['pod-0: still holds "sql", whose model was deleted']);
+    await settled(up(world, chat));
+    expect([world.held("sql"), await drift()]).toEqual([Array(3).fill(undefined), []]);
+  });
+
+  inWorld("doesn't make a hung pod's copy foreign to a new model of that name", async (world) => {
+    await leaveOnHungPod(world, wanted("s3://a/chat", { name: "chat" }));
+    world.pods[0].hung = false;
+    expect((await up(world, wanted(v2))).failure).toBeUndefined();
+    expect(world.held("sql")).toEqual([v2, v2, v2]);
+  });
+
+  inWorld("spares what someone else has loaded under that name since the pod restarted", async (world) => {
+    const chat = wanted("s3://a/chat", { name: "chat" });
+    await leaveOnHungPod(world, chat);
+    world.pods[0].restart();
+    world.pods[0].hung = false;
+    world.pods[0].weights.set("sql", v2);
+    await up(world, chat);
+    expect(world.held("sql")).toEqual([v2, undefined, undefined]);
   });
 
   inWorld("fails when a live pod keeps refusing, and succeeds when run again", async (world) => {
