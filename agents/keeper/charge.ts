@@ -101,6 +101,7 @@ export class Charge {
     const request = duty && openRequest(object);
     const wish = `${generation} ${annotations[keys.rollout] ?? ""}`;
     const isFirstLoad = duty && !upkeep;
+    const { adapters, claim } = recordOf(object);
     const needs = {
       // With no pod that answers, only a run that waits has a use for a rollout.
       rollOut:
@@ -114,10 +115,10 @@ export class Charge {
       repair: observation
         ? [
             ...repairNeeds(observation),
-            ...recordOf(object)
-              .adapters.map(({ name }) => name)
-              .filter(isTrialName),
+            ...adapters.map(({ name }) => name).filter(isTrialName),
             ...(flaw === "misrouted" ? [flaw] : []),
+            // Its holder was killed before it could write down how its work had ended.
+            ...(claim && Date.parse(claim.until) < Date.now() ? [`claim ${claim.until}`] : []),
           ]
         : [],
     };

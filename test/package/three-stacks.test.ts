@@ -1,5 +1,5 @@
 // The example, in TypeScript, with the package installed from a git URL. The workers are simulated.
-import { cpSync } from "node:fs";
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { eventually, getOne, start } from "../support/cluster.ts";
@@ -52,6 +52,8 @@ it("gives the application the URL, the name and the count", async () => {
 });
 
 it("doesn't make the application's count a secret when the source is one", async () => {
+  const program = path.join(cwd, "product/index.ts");
+  writeFileSync(program, readFileSync(program, "utf8").replace(".require(", ".requireSecret("));
   await set(product, "sqlSource", v2, "--secret");
   await product.up();
   await app.up();

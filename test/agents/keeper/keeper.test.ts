@@ -412,6 +412,20 @@ describe("keepers", () => {
     expect(JSON.stringify([...world.objects.values()])).not.toMatch(/claim|\?/);
   });
 
+  kept("clear a claim whose holder was killed after its last load", async (world) => {
+    await settled(up(world, wanted(v1)));
+    const [object, key] = [world.objects.get("sql"), "pulumi-dynamo/record"];
+    const claim = { holder: "killed", until: new Date(Date.now() + 20_000).toISOString() };
+    const record = { ...JSON.parse(object.metadata.annotations[key]), claim };
+    await world.site().store.annotate(object, key, JSON.stringify(record));
+    const changes = changesIn(world);
+    await sleep(15_000);
+    expect(world.objects.get("sql").metadata.annotations[key]).toContain("killed");
+    await sleep(30_000);
+    expect(world.objects.get("sql").metadata.annotations[key]).not.toContain("claim");
+    expect(changesIn(world)).toEqual(changes);
+  });
+
   kept("stand back from the operator's objects, and say so", async (world, keeper) => {
     await up(world, wanted(v1));
     const object = world.objects.get("sql");
