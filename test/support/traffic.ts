@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** Runs each client in a loop for as long as `work` takes. Gives, for each, how often it got which answer. */
+/** Runs each client in a loop for as long as `work` takes, and once more. Gives, for each, how often it got which answer. */
 export async function underTraffic<T>(
   clients: (() => Promise<unknown>)[],
   work: () => Promise<T>,
@@ -9,7 +9,8 @@ export async function underTraffic<T>(
   let isDone = false;
   const heard = clients.map(async (ask) => {
     const counts = {};
-    while (!isDone) {
+    for (let isLast = false; !isLast;) {
+      isLast = isDone;
       const answer = String(await ask().catch((error) => error.cause ?? error));
       counts[answer] = (counts[answer] ?? 0) + 1;
       await sleep(pauseMs);
