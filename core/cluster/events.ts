@@ -50,7 +50,9 @@ export async function lastWarnings(
   namespace: string,
   kind: string,
 ): Promise<Map<string, Warning>> {
-  const query = new URLSearchParams({ fieldSelector: `type=Warning,involvedObject.kind=${kind}` }).toString();
+  // NotReady is only a count, which every rolling update gives, and which would hide the cause.
+  const fieldSelector = `type=Warning,reason!=NotReady,involvedObject.kind=${kind}`;
+  const query = new URLSearchParams({ fieldSelector }).toString();
   const events = await api
     .list(`${apiPath("events", namespace)}?${query}`, warningSchema)
     .catch(unlessRefused);

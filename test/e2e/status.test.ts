@@ -1,7 +1,7 @@
 import path from "node:path";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { parse } from "yaml";
-import { eventually, start } from "../support/cluster.ts";
+import { apply, eventually, getOne, start } from "../support/cluster.ts";
 import { offTheNode } from "../support/laptop.ts";
 import { accountToken, connectionAs } from "../support/logins.ts";
 import { examplesIn, repositoryRoot } from "../support/repository.ts";
@@ -41,6 +41,24 @@ it("finds all ready with the manual's Role, and has colour only on a terminal", 
   const onTerminal = await start("script", ["-qec", command, "/dev/null"], { env: { ...env, CLI: cli } })
     .done;
   expect(onTerminal.output).toContain("\x1b[32mok");
+});
+
+it("gives the last error, and not a later count of ready pods", async () => {
+  const { apiVersion, kind, metadata } = await getOne(stack.namespace, "dm", "chat");
+  const { name, namespace, uid } = metadata;
+  await apply(
+    ...["RolloutFailed", "NotReady"].map((reason, minute) => ({
+      apiVersion: "v1",
+      kind: "Event",
+      metadata: { name: `chat-${minute}`, namespace },
+      involvedObject: { apiVersion, kind, name, namespace, uid },
+      type: "Warning",
+      reason,
+      message: reason,
+      lastTimestamp: `2100-01-01T00:0${minute}:00Z`,
+    })),
+  );
+  expect((await status("chat").done).output).toContain("last error, at 2100-01-01T00:00:00Z: RolloutFailed");
 });
 
 it("with --watch, prints a line for each change", async () => {
