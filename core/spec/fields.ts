@@ -66,22 +66,33 @@ export const duration = z
 /** A number of pods, or a percentage of those wanted. */
 export type MinReady = number | `${number}%`;
 
-const percentage = /^(100|\d{1,2})%$/;
+/** A number of pods from `minimum`, or a percentage of them. */
+export function podCount<Count>(
+  minimum: number,
+  percentage: RegExp,
+  error: string,
+): z.ZodCustom<Count, Count> {
+  return z
+    .custom<Count>(
+      (value) =>
+        typeof value === "number"
+          ? Number.isInteger(value) && value >= minimum
+          : typeof value === "string" && percentage.test(value),
+      { error, abort: false },
+    )
+    .meta({
+      anyOf: [
+        { type: "integer", minimum },
+        { type: "string", pattern: percentage.source },
+      ],
+    });
+}
 
-export const minReady = z
-  .custom<MinReady>(
-    (value) =>
-      typeof value === "number"
-        ? Number.isInteger(value) && value >= 0
-        : typeof value === "string" && percentage.test(value),
-    { error: 'must be a number of pods, such as 2, or a percentage up to "100%".', abort: false },
-  )
-  .meta({
-    anyOf: [
-      { type: "integer", minimum: 0 },
-      { type: "string", pattern: percentage.source },
-    ],
-  });
+export const minReady = podCount<MinReady>(
+  0,
+  /^(100|\d{1,2})%$/,
+  'must be a number of pods, such as 2, or a percentage up to "100%".',
+);
 
 /** How many of `wanted` pods must be ready. Percentages round up. */
 export function requiredPods(setting: MinReady | undefined, wanted: number): number {

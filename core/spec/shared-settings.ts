@@ -1,25 +1,14 @@
 import { z } from "zod";
-import { duration } from "./fields.ts";
+import { duration, podCount } from "./fields.ts";
 
 /** A number of pods, or a percentage of the workers. */
 export type DrainBudget = number | `${number}%`;
 
-const percentage = /^(100|[1-9]\d?)%$/;
-
-export const drainBudget = z
-  .custom<DrainBudget>(
-    (value) =>
-      typeof value === "number"
-        ? Number.isInteger(value) && value >= 1
-        : typeof value === "string" && percentage.test(value),
-    { error: 'must be a number of pods from 1, or a percentage from "1%" to "100%".', abort: false },
-  )
-  .meta({
-    anyOf: [
-      { type: "integer", minimum: 1 },
-      { type: "string", pattern: percentage.source },
-    ],
-  });
+export const drainBudget = podCount<DrainBudget>(
+  1,
+  /^(100|[1-9]\d?)%$/,
+  'must be a number of pods from 1, or a percentage from "1%" to "100%".',
+);
 
 /** How many of `pods` may be out of traffic. Percentages round down, but never to none. */
 export function allowedOut(budget: DrainBudget, pods: number): number {
