@@ -150,7 +150,7 @@ export class KubeApi {
   ): Promise<HttpAnswer> {
     const server = await this.server();
     for (let attempt = 0; ; attempt++) {
-      const session = this.#session;
+      const session = this.session();
       let failure: ApiError;
       try {
         const answer = await heedingThrottles(() =>

@@ -66,13 +66,16 @@ describe("a throttle", () => {
   });
 });
 
-it("a call that is never put on a connection times out, and is sent again on a new one", async () => {
+it.each([1, 2])("a call that is never put on a connection is sent on a new one, %i times", async (times) => {
   const { baseUrl } = await throttledFor(0, { a: 1 });
-  const dispatchers = [{ request: () => new Promise(() => undefined) }, new Agent()];
+  const dispatchers = [...Array(times).fill({ request: () => new Promise(() => undefined) }), new Agent()];
   const timeout = AbortSignal.timeout.bind(AbortSignal);
-  vi.spyOn(AbortSignal, "timeout").mockImplementationOnce(() => timeout(10));
+  const spy = vi.spyOn(AbortSignal, "timeout");
+  for (let call = 0; call < times; call++) spy.mockImplementationOnce(() => timeout(10));
   const api = new KubeApi(async () => ({ baseUrl, dispatcher: dispatchers.shift() }));
   expect(await api.text("/version")).toBe('{"a":1}');
+  expect(spy).toHaveBeenCalledTimes(times + 1);
+  spy.mockRestore();
 });
 
 it("a refusal that isn't RBAC's gets no rule made up for it", () => {
