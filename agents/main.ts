@@ -2,7 +2,7 @@
 import { causeOf, isPermanent, PermanentError } from "../core/sources/source.ts";
 import { agentJobs, pullExitCodes, pullSettingsSchema, sidecarSettingsSchema } from "../core/spec/agent.ts";
 import { pull } from "./pull/pull.ts";
-import { readKeys, readSettings } from "./settings.ts";
+import { readApiKey, readSettings } from "./settings.ts";
 import { startSidecar } from "./sidecar/sidecar.ts";
 
 const { env } = process;
@@ -17,7 +17,10 @@ async function run(job: string | undefined): Promise<void> {
   process.umask(0o002);
   if (job === "pull") return pull(readSettings(pullSettingsSchema, env), { env, signal });
   if (job !== "sidecar") throw new PermanentError(`The job must be ${agentJobs.join(" or ")}.`);
-  const sidecar = await startSidecar(readSettings(sidecarSettingsSchema, env), { env, keys: readKeys(env) });
+  const sidecar = await startSidecar(readSettings(sidecarSettingsSchema, env), {
+    env,
+    apiKey: readApiKey(env),
+  });
   if (!signal.aborted) await new Promise((resolve) => signal.addEventListener("abort", resolve));
   await sidecar.stop();
 }

@@ -1,12 +1,7 @@
 import { z } from "zod";
-import { parseJson } from "../core/cluster/http.ts";
+import { parseJson } from "../core/json.ts";
 import { PermanentError } from "../core/sources/source.ts";
 import { agentEnv, settingsFormat } from "../core/spec/agent.ts";
-
-export interface Keys {
-  apiKey?: string;
-  adminKey?: string;
-}
 
 export function readSettings<T>(schema: z.ZodType<T>, env: NodeJS.ProcessEnv): T {
   const json = parseJson(env[agentEnv.settings] ?? "");
@@ -22,14 +17,11 @@ export function readSettings<T>(schema: z.ZodType<T>, env: NodeJS.ProcessEnv): T
   return data;
 }
 
-export function readKeys(env: NodeJS.ProcessEnv): Keys {
-  const read = (name: string): string | undefined => {
-    const key = env[name];
-    // An empty Secret must not open the ports, and a header can't carry a line break.
-    if (key === undefined || /^[!-~]([ -~]*[!-~])?$/.test(key)) return key;
-    throw new PermanentError(
-      `${name} is empty, or has a line break or another character that a header can't carry.`,
-    );
-  };
-  return { apiKey: read(agentEnv.apiKey), adminKey: read(agentEnv.adminKey) };
+export function readApiKey(env: NodeJS.ProcessEnv): string | undefined {
+  const key = env[agentEnv.apiKey];
+  // An empty Secret must not open the ports, and a header can't carry a line break.
+  if (key === undefined || /^[!-~]([ -~]*[!-~])?$/.test(key)) return key;
+  throw new PermanentError(
+    `${agentEnv.apiKey} is empty, or has a line break or another character that a header can't carry.`,
+  );
 }

@@ -5,9 +5,9 @@ import { Command, InvalidArgumentError } from "commander";
 import { UserError } from "../core/errors.ts";
 import { isRepository } from "../core/preflight/engine-words.ts";
 import type { Report } from "../core/preflight/examine.ts";
+import { printable } from "../core/preflight/findings.ts";
 import { workerLimitsSchema } from "../core/preflight/limits.ts";
-import { highestVllmRank } from "../core/preflight/worker-rules.ts";
-import { rankFor } from "../core/spec/lora.ts";
+import { highestVllmRank, rankFor } from "../core/spec/lora.ts";
 
 interface CheckOptions {
   maxRank?: number;
@@ -53,7 +53,7 @@ function factsOf({ rank = 0, kinds = [], commit, bases: [base] }: Report, option
     base: kinds.length > 0 && (base?.config ? base.name : !base && "not compared; name one with --base"),
   };
   return Object.entries(facts).flatMap(([name, value]) =>
-    value ? [`${`${name}:`.padEnd(9)}${value.replace(/\p{C}/gu, "?")}`] : [],
+    value ? [`${`${name}:`.padEnd(9)}${printable(value)}`] : [],
   );
 }
 

@@ -1,4 +1,5 @@
 import { styleText } from "node:util";
+import { printable } from "../core/preflight/findings.ts";
 import type { Copy, ModelOverview, Overview, PodOverview } from "../core/rollout/overview.ts";
 
 type Colour = "bold" | "dim" | "green" | "yellow" | "red";
@@ -24,7 +25,7 @@ const trafficNotes: Record<PodOverview["traffic"], string | undefined> = {
 };
 
 /** Names and messages come from the cluster, and must not steer the terminal. */
-const printable = (text: string): string => text.replace(/\s*\n\s*/g, " ").replace(/\p{C}/gu, "?");
+const oneLine = (text: string): string => printable(text.replace(/\s*\n\s*/g, " "));
 const short = (version?: string): string => version?.slice(0, 6) ?? "";
 
 function table(rows: Cell[][], paint: Paint): string[] {
@@ -86,7 +87,7 @@ function section(base: string, models: ModelOverview[], pods: PodOverview[], pai
 
 export function formatOverview({ models, pods }: Overview, namespace: string, inColour: boolean): string {
   const paint: Paint = (text, colour) =>
-    inColour && colour ? styleText(colour, printable(text), { validateStream: false }) : printable(text);
+    inColour && colour ? styleText(colour, oneLine(text), { validateStream: false }) : oneLine(text);
   if (models.length === 0) return `There is no DynamoModel in the namespace ${namespace}.\n`;
   const sections = [...Map.groupBy(models, ({ baseModelName }) => baseModelName)].flatMap(([base, own]) =>
     section(

@@ -1,8 +1,9 @@
 import * as pulumi from "@pulumi/pulumi";
+import type { ModelCounts } from "../providers/counts.ts";
 import type * as liveCounts from "../providers/live-counts.ts";
 import { isKnown, knownValue, type Fields } from "./inputs.ts";
 
-export const noEndpoints: liveCounts.ModelCounts = {
+export const noEndpoints: ModelCounts = {
   source: undefined,
   commit: undefined,
   adapterService: undefined,

@@ -1,10 +1,11 @@
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import * as pulumi from "@pulumi/pulumi";
+import type { Holding } from "../core/docker/holdings.ts";
 import type { ReplicaRef } from "../core/docker/replicas.ts";
 import { UserError } from "../core/errors.ts";
 import type { WorkerLimits } from "../core/preflight/limits.ts";
-import { allocate, type Allotment, type Holding } from "../core/render/docker/allocate.ts";
+import { allocate, type Allotment } from "../core/render/docker/allocate.ts";
 import { adapterConflicts, repeats } from "../core/spec/conflicts.ts";
 import { hostConflicts } from "../core/spec/docker-conflicts.ts";
 import type { ModelOutline } from "../core/spec/outline.ts";

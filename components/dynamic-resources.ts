@@ -1,5 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
 import type * as providers from "../providers/index.ts";
+import { withoutUnset } from "../core/json.ts";
 import type {
   BundleInputs,
   ClaimUseInputs,
@@ -28,11 +29,6 @@ function typeToken(type: string): string {
   return `pulumi-nodejs:dynamic/dynamo:${type}`;
 }
 
-/** Pulumi makes an Output of each key, set or not. */
-function withoutUnset(inputs: object): pulumi.Inputs {
-  return Object.fromEntries(Object.entries(inputs).filter(([, value]) => value !== undefined));
-}
-
 /** Loads, repairs and unloads one model's adapter, and counts the pods that are ready for it. */
 class Rollout extends pulumi.CustomResource {
   declare readonly source: pulumi.Output<string | undefined>;
@@ -54,35 +50,25 @@ const modelCounts = {
   totalEndpoints: undefined,
 };
 
+function rolloutProperties(provider: keyof typeof providers, inputs: object): pulumi.Inputs {
+  return {
+    ...modelCounts,
+    // Pulumi makes an Output of each key, set or not.
+    ...withoutUnset(inputs),
+    inPreview: pulumi.runtime.isDryRun(),
+    __provider: loader(provider),
+  };
+}
+
 export class ModelRollout extends Rollout {
   constructor(name: string, inputs: DeepInput<ModelInputs>, opts: pulumi.CustomResourceOptions) {
-    super(
-      typeToken("ModelRollout"),
-      name,
-      {
-        ...modelCounts,
-        ...withoutUnset(inputs),
-        inPreview: pulumi.runtime.isDryRun(),
-        __provider: loader("modelRollout"),
-      },
-      opts,
-    );
+    super(typeToken("ModelRollout"), name, rolloutProperties("modelRollout", inputs), opts);
   }
 }
 
 export class DockerRollout extends Rollout {
   constructor(name: string, inputs: DeepInput<DockerModelInputs>, opts: pulumi.CustomResourceOptions) {
-    super(
-      typeToken("DockerRollout"),
-      name,
-      {
-        ...modelCounts,
-        ...inputs,
-        inPreview: pulumi.runtime.isDryRun(),
-        __provider: loader("dockerRollout"),
-      },
-      opts,
-    );
+    super(typeToken("DockerRollout"), name, rolloutProperties("dockerRollout", inputs), opts);
   }
 }
 
@@ -153,7 +139,7 @@ export class ClaimUse extends pulumi.CustomResource {
   }
 }
 
-/** Deletes a base model's headless Service when the last graph that serves the model goes. */
+/** Deletes a base model's headless Service when the last graph or server that serves the model goes. */
 export class ModelServiceUse extends pulumi.CustomResource {
   constructor(name: string, inputs: DeepInput<ServiceUseInputs>, opts: pulumi.CustomResourceOptions) {
     super(typeToken("ModelServiceUse"), name, { ...inputs, __provider: loader("modelServiceUse") }, opts);

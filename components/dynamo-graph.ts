@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import * as pulumi from "@pulumi/pulumi";
-import { frontendPort, keys, workloadName } from "../core/names.ts";
+import { graphKind, keys, serviceUrl, workloadName } from "../core/names.ts";
 import { limitsOfService } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
 import { operatorObjectsOf } from "../core/render/for-operator.ts";
@@ -172,12 +172,10 @@ export class DynamoGraph extends pulumi.ComponentResource {
     const frontend = frontendOf(outline);
     // The operator names a lone component's Service after the component's own object.
     const lone = operatorObjects?.find(
-      ({ kind, services }) => kind !== "DynamoGraphDeployment" && services[0]?.key === frontend,
+      ({ kind, services }) => kind !== graphKind && services[0]?.key === frontend,
     );
     this.url = namespace.apply(
-      (namespace) =>
-        frontend &&
-        `http://${lone?.name ?? workloadName(name, frontend)}.${namespace}.svc:${frontendPort}/v1`,
+      (namespace) => frontend && serviceUrl(lone?.name ?? workloadName(name, frontend), namespace),
     );
     this.registerOutputs({ workers: this.workers });
   }

@@ -2,7 +2,7 @@ import * as pulumi from "@pulumi/pulumi";
 import type { ModelSpec } from "../core/spec/model.ts";
 import type { ModelOutline } from "../core/spec/outline.ts";
 import type { Path } from "../core/spec/problems.ts";
-import type { ModelCounts } from "../providers/live-counts.ts";
+import type { ModelCounts } from "../providers/counts.ts";
 import type { DockerModelInputs } from "../providers/stored.ts";
 import { countsEvenAfterFailure, noEndpoints } from "./after-failure.ts";
 import { enrolModelOnDocker, type DockerWorkers } from "./docker-roster.ts";

@@ -1,6 +1,7 @@
+import { fieldsAt } from "../core/json.ts";
+
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
-import { fieldsAt } from "../core/render/for-operator.ts";
 
 export type KubernetesResource = pulumi.CustomResource & {
   metadata: pulumi.Output<k8s.types.output.meta.v1.ObjectMeta>;

@@ -1,9 +1,10 @@
 import * as pulumi from "@pulumi/pulumi";
-import type * as lookUps from "../core/cluster/look-ups.ts";
-import { UserError } from "../core/errors.ts";
+import type * as lookUps from "../core/look-ups.ts";
+import { unlessUserError, UserError } from "../core/errors.ts";
+import { fieldsAt } from "../core/json.ts";
 import { scalingAdapterKind } from "../core/names.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
-import { fieldsAt, isInList } from "../core/render/for-operator.ts";
+import { isInList } from "../core/render/for-operator.ts";
 import { unservedBase } from "../core/spec/conflicts.ts";
 import { basesOf, type GraphOutline, type ModelOutline } from "../core/spec/outline.ts";
 import { formatProblems, type Problem } from "../core/spec/problems.ts";
@@ -25,16 +26,10 @@ async function ask<T>(
   const connection = await knownValue(connectionOf(provider));
   if (!connection) return undefined;
   // Loaded late: the Kubernetes client is slow to import, and most programs never need it.
-  const loaded = await import("../core/cluster/look-ups.ts");
+  const loaded = await import("../core/look-ups.ts");
   const api = known.get(provider) ?? loaded.connectApi(connection);
   known.set(provider, api);
   return question(loaded, api);
-}
-
-/** For a question that only improves on an error which would come later anyway. */
-function unlessUnreachable(error: unknown): undefined {
-  if (error instanceof UserError) return undefined;
-  throw error;
 }
 
 /** Finds the adapters whose base model neither the stack nor anything else in the namespace serves. */
@@ -74,7 +69,7 @@ export async function announceUnloads(home: string, neighbourhoods: Neighbourhoo
     const wanted = neighbourhoods.find((other) => other.namespace === namespace)?.models ?? [];
     const lines = await ask(undefined, ({ forecastUnloads }, api) =>
       forecastUnloads(api, namespace, stackOwner(), wanted),
-    ).catch(unlessUnreachable);
+    ).catch(unlessUserError);
     for (const line of lines ?? []) await pulumi.log.info(line);
   }
 }
@@ -97,7 +92,7 @@ export async function findMissingKinds(
     const isServed =
       remedy &&
       (await ask(provider, ({ servesKind }, api) => servesKind(api, apiVersion, kind)).catch(
-        unlessUnreachable,
+        unlessUserError,
       ));
     const at = services.length === 1 ? [...path, "services", ...services] : path;
     return isServed === false
@@ -125,7 +120,7 @@ export function askAboutClaims<T>(
 ): Promise<T | undefined> {
   return ask(undefined, async (helpers, api) =>
     question(await helpers.listClaims(api, namespace), helpers),
-  ).catch(unlessUnreachable);
+  ).catch(unlessUserError);
 }
 
 /** Pulumi can ignore a list's item only by its index, which shifts. So these get the count that they have now. */

@@ -1,7 +1,7 @@
 import * as pulumi from "@pulumi/pulumi";
-import { frontendPort } from "../core/names.ts";
+import { serviceUrl } from "../core/names.ts";
 import type { ModelType } from "../core/spec/model.ts";
-import type { ModelCounts } from "../providers/live-counts.ts";
+import type { ModelCounts } from "../providers/counts.ts";
 import { knownIfUnset, type Fields } from "./inputs.ts";
 
 /** What a model gives to stack outputs. */
@@ -44,7 +44,7 @@ export function modelOutputsOf(model: Described, counts: Fields<ModelCounts>): F
     ? counts.readyEndpoints.apply(() => knownIfUnset(counts.adapterService))
     : undefined;
   const urlOf = (name: string | undefined): pulumi.Output<string | undefined> =>
-    pulumi.output(name && pulumi.interpolate`http://${name}.${namespace}.svc:${frontendPort}/v1`);
+    pulumi.output(name && namespace && pulumi.output(namespace).apply((known) => serviceUrl(name, known)));
   return {
     modelName: pulumi.output(modelName),
     baseModelName: pulumi.output(baseModelName),

@@ -1,10 +1,10 @@
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
-import { digest, frontendPort } from "../core/names.ts";
+import { digest, serverServiceName, serviceUrl } from "../core/names.ts";
 import { limitsOfServer } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
 import { loginsDataOf, secretDataOf, serverBlueprints } from "../core/render/server/objects.ts";
-import { serverLabels, type PlacedServer } from "../core/render/server/place.ts";
+import { loginsSecretName, serverLabels, type PlacedServer } from "../core/render/server/place.ts";
 import { renderServerPod } from "../core/render/server/pod.ts";
 import { durationMs, namespaceName } from "../core/spec/fields.ts";
 import { serverSchema } from "../core/spec/server.ts";
@@ -45,7 +45,7 @@ function declareSecrets(
   return {
     keys: outline.hasSecrets ? declare("keys", secretDataOf, { immutable: true }) : undefined,
     logins: outline.hasLogins
-      ? declare("logins", loginsDataOf, loginsType, `${outline.name}-logins`)
+      ? declare("logins", loginsDataOf, loginsType, loginsSecretName(outline.name))
       : undefined,
   };
 }
@@ -70,7 +70,7 @@ export function declareOnKubernetes(
   const { keys, logins } = declareSecrets(context, namespace);
   const objects: Record<string, KubernetesResource> = {
     ...(keys && { [`Secret/${name}-keys`]: keys }),
-    ...(logins && { [`Secret/${name}-logins`]: logins }),
+    ...(logins && { [`Secret/${loginsSecretName(name)}`]: logins }),
   };
   const placed = server.apply((described): PlacedServer => ({
     ...described,
@@ -84,7 +84,7 @@ export function declareOnKubernetes(
     .apply(([rest, secretName]) => ({
       ...(rest as PlacedServer),
       secretName,
-      loginsName: logins && `${name}-logins`,
+      loginsName: logins && loginsSecretName(name),
     }));
   // A claim can't be changed, so a preview would take one that waits for, say, an unknown image for a new one.
   const ofClaim = pulumi.all([storage, knownValue(server).then(() => true)]).apply(([value]) => ({
@@ -157,7 +157,7 @@ export function declareOnKubernetes(
     ({ countGraph }, known) => countGraph(known),
   );
   return {
-    url: namespace.apply((namespace) => `http://${name}.${namespace}.svc:${frontendPort}/v1`),
+    url: namespace.apply((namespace) => serviceUrl(serverServiceName(name), namespace)),
     workers: pulumi.output({ ready: counts.readyWorkers, total: counts.totalWorkers }),
     objects,
     readiness,

@@ -10,7 +10,7 @@ import { knownValue, refuse } from "./inputs.ts";
 import { findUnservedAdapters } from "./live-check.ts";
 import { perProgram } from "./per-program.ts";
 
-// The graphs and models that a program has declared. It lets a model find its workers, and lets faults between
+// The graphs, servers and models that a program has declared. It lets a model find its workers, and lets faults between
 // components be refused together. No component waits here for another's Outputs, which may depend on its own.
 
 /** A Deployment of workers, and what an adapter needs to be there beside it. */

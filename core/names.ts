@@ -34,6 +34,9 @@ export const libraryName = "pulumi-dynamo";
 export const modelApiVersion = "nvidia.com/v1alpha1";
 export const modelKind = "DynamoModel";
 export const scalingAdapterKind = "DynamoGraphDeploymentScalingAdapter";
+export const defaultGpuType = "nvidia.com/gpu";
+export const defaultSharedMemory = "8Gi";
+export const graphKind = "DynamoGraphDeployment";
 export const mainContainerName = "main";
 export const pullerName = "pull";
 export const sidecarName = "adapters";
@@ -42,6 +45,8 @@ export const gateName = "warm";
 export const keeperName = `${libraryName}-keeper`;
 /** Stands in rendered objects where deployed ones have their project and stack. */
 export const renderOwner = `${libraryName}/render`;
+/** Where a worker or a sidecar lists, loads and unloads adapters. */
+export const lorasPath = "/v1/loras";
 export const frontendPort = 8000;
 export const systemPort = 9090;
 export const gatePort = 9189;
@@ -78,6 +83,15 @@ export function adapterRoute(baseModelName: string, modelName: string): { servic
 /** The name of the Deployment or LeaderWorkerSet of a graph's service. */
 export function workloadName(graph: string, service: string): string {
   return `${graph}-${service.toLowerCase()}`.replaceAll(".", "-");
+}
+
+/** A Service's name can't have a dot, which a server's can. */
+export function serverServiceName(server: string): string {
+  return server.replaceAll(".", "-");
+}
+
+export function serviceUrl(service: string, namespace: string): string {
+  return `http://${service}.${namespace}.svc:${frontendPort}/v1`;
 }
 
 /** Dynamo registers an adapter under this form of its name, so two names with one key can't share a worker. */

@@ -7,7 +7,7 @@ import { connectLeases } from "../core/cluster/leases.ts";
 import { podSchema } from "../core/cluster/objects.ts";
 import { isLive } from "../core/cluster/pods.ts";
 import { wayFor, type Way } from "../core/cluster/ways/way.ts";
-import { UserError } from "../core/errors.ts";
+import { unlessUserError, UserError } from "../core/errors.ts";
 import { baseModelSelector } from "../core/names.ts";
 import { limitsOfPod, type WorkerLimits } from "../core/preflight/limits.ts";
 import { siteOf, type Site } from "../core/rollout/model.ts";
@@ -77,13 +77,8 @@ export function liveLimitsFor({
   return shared(limits, [connection, namespace, baseModelName], () =>
     apiFor(connection)
       .list(apiPath("pods", namespace), podSchema, baseModelSelector(baseModelName))
-      .then(
-        (pods) => pods.filter(isLive).map(limitsOfPod),
-        (error: unknown) => {
-          if (error instanceof UserError) return [];
-          throw error;
-        },
-      ),
+      .catch(unlessUserError)
+      .then((pods = []) => pods.filter(isLive).map(limitsOfPod)),
   );
 }
 

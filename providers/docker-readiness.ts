@@ -1,5 +1,6 @@
 import { awaitServer, surveyServer, type ServerSurvey } from "../core/docker/readiness.ts";
-import { describeShortfall, describeSurvey } from "../core/rollout/survey.ts";
+import { describeShortfall, describeSurvey } from "../core/rollout/wording.ts";
+import { serverCountsOf } from "./counts.ts";
 import { containersAt } from "./daemons.ts";
 import {
   explained,
@@ -10,7 +11,6 @@ import {
   type Properties,
   type Provider,
 } from "./host.ts";
-import { serverCountsOf } from "./live-counts.ts";
 import { dockerServerInputs, dockerServerState, stateFormat, type DockerServerInputs } from "./stored.ts";
 
 const subjectOf = ({ name }: Properties): string => `server ${String(name)}`;

@@ -2,6 +2,7 @@ import { retireOnDocker, siteOnDocker } from "../core/docker/site.ts";
 import { forecast } from "../core/rollout/forecast.ts";
 import { inspect } from "../core/rollout/inspect.ts";
 import { rollOut } from "../core/rollout/roll-out.ts";
+import { modelCountsOf, withPinnedSource } from "./counts.ts";
 import { sidecarsOf } from "./daemons.ts";
 import {
   explained,
@@ -12,7 +13,6 @@ import {
   type Properties,
   type Provider,
 } from "./host.ts";
-import { modelCountsOf, withPinnedSource } from "./live-counts.ts";
 import { concludeRollout, diffModel, subjectOf, unfinished } from "./model-outcome.ts";
 import { checkedInputs, preflight, review, type Reviewer } from "./model-review.ts";
 import { dockerModelInputs, dockerModelState, stateFormat, type DockerModelState } from "./stored.ts";

@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
 import { awaitGraph, surveyGraph } from "../core/rollout/graph-readiness.ts";
-import { describeShortfall, describeSurvey } from "../core/rollout/survey.ts";
+import { describeShortfall, describeSurvey } from "../core/rollout/wording.ts";
 import { apiFor, assertSameCluster } from "./clusters.ts";
+import { graphCountsOf } from "./counts.ts";
 import { gpuWarnings, impossibleChanges } from "./graph-changes.ts";
 import {
   explained,
@@ -12,7 +13,6 @@ import {
   type Properties,
   type Provider,
 } from "./host.ts";
-import { graphCountsOf } from "./live-counts.ts";
 import { graphInputs, graphState, stateFormat, type GraphState } from "./stored.ts";
 
 /** A pod that Kubernetes is replacing by itself is worth a short wait, for the counts' sake, but no failure. */
@@ -56,7 +56,7 @@ async function apply(properties: Properties, old?: GraphState): Promise<{ id: st
   );
 }
 
-/** Waits for a graph's pods and counts its workers. Pulumi's own wait knows no `minReady`, and would hold up adapters. */
+/** Waits for a graph's, server's or keeper's pods, and counts them. Pulumi's own wait knows no `minReady`, and would hold up adapters. */
 export const graphReadiness: Provider = {
   check(olds, news) {
     const subject = subjectOf(news);

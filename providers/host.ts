@@ -1,6 +1,7 @@
 import type { dynamic } from "@pulumi/pulumi";
 import { z } from "zod";
 import { messageOf, UserError } from "../core/errors.ts";
+import { plain } from "../core/json.ts";
 import type { Log } from "../core/rollout/progress.ts";
 import { stateFormat } from "./stored.ts";
 
@@ -9,11 +10,17 @@ import { stateFormat } from "./stored.ts";
 export type Properties = Record<string, unknown>;
 export type Provider = dynamic.ResourceProvider<Properties, Properties>;
 
-/** Stands in for a value that a preview doesn't know yet. Pulumi has one for each type. */
-const unknownValue = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+/** What stands in for a boolean, a number, a text, a list or a map that a preview doesn't know yet. */
+const unknownValues = new Set([
+  "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
+  "3eeb2bf0-c639-47a8-9e75-3b44932eb421",
+  "04da6b54-80e4-46f7-96ec-b56ff0331ba9",
+  "6a19a0b0-7e62-4c92-b797-7f8e31da9cc2",
+  "dd056dcd-154b-4c76-9bd3-c8f88648b5ff",
+]);
 
 export function hasUnknowns(value: unknown): boolean {
-  if (typeof value === "string") return unknownValue.test(value);
+  if (typeof value === "string") return unknownValues.has(value);
   return typeof value === "object" && value !== null && Object.values(value).some(hasUnknowns);
 }
 
@@ -43,7 +50,7 @@ export function readState<Schema extends z.ZodType>(
 
 /** An `undefined` anywhere in the outputs fails the call, or hangs it. */
 export function writeState<Schema extends z.ZodType>(schema: Schema, state: z.output<Schema>): Properties {
-  return JSON.parse(JSON.stringify(z.encode(schema, state))) as Properties;
+  return plain(z.encode(schema, state)) as Properties;
 }
 
 /** Fails a create or update while Pulumi keeps the outputs, and updates the resource again next time. */

@@ -1,9 +1,10 @@
 import type { dynamic } from "@pulumi/pulumi";
 import { messageOf } from "../core/errors.ts";
 import type { RolloutResult } from "../core/rollout/roll-out.ts";
-import { describeSurvey, nothingSeen, summarize } from "../core/rollout/survey.ts";
+import { nothingSeen } from "../core/rollout/survey.ts";
+import { describeSurvey, summarize } from "../core/rollout/wording.ts";
+import { modelCountsOf, withPinnedSource, type ModelCounts } from "./counts.ts";
 import { logFor, PartialFailure, type Properties } from "./host.ts";
-import { modelCountsOf, withPinnedSource, type ModelCounts } from "./live-counts.ts";
 import type { ModelState } from "./stored.ts";
 
 // What a model's rollout means to Pulumi, on either target.

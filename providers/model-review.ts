@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { UserError } from "../core/errors.ts";
+import { unlessUserError, UserError } from "../core/errors.ts";
+import { withoutUnset } from "../core/json.ts";
 import { examine } from "../core/preflight/examine.ts";
 import { identify } from "../core/preflight/identify.ts";
 import type { WorkerLimits } from "../core/preflight/limits.ts";
@@ -8,7 +9,7 @@ import { pinned } from "../core/sources/pin.ts";
 import type { Access } from "../core/sources/source.ts";
 import { hasUnknowns, logFor, type Properties } from "./host.ts";
 import { subjectOf } from "./model-outcome.ts";
-import { modelInputs, type ModelState } from "./stored.ts";
+import { modelInputs, type ModelInputs, type ModelState } from "./stored.ts";
 
 // What is found out about a model's change before it is made, on either target.
 
@@ -68,11 +69,20 @@ async function identityOf(olds: Properties, news: Properties, reviewer: Reviewer
         "ones, and new pods get the new. Give the new version a URI of its own.",
     );
   }
-  const identity = {
+  return withoutUnset({
     commit: now.commit ?? before.commit,
     fingerprint: before.fingerprint ?? now.fingerprint,
-  };
-  return Object.fromEntries(Object.entries(identity).filter(([, value]) => value !== undefined));
+  });
+}
+
+/** What the check pins a moving `hf://` revision to, for a count that doesn't have its result. */
+export async function commitOf({
+  source,
+  preflight,
+  limits = [],
+}: Pick<ModelInputs, "source" | "preflight" | "limits">): Promise<string | undefined> {
+  if (preflight === false || !source?.startsWith("hf://")) return undefined;
+  return (await identify(source, limits, access)).commit;
 }
 
 /** Why the workers can't serve the source. One that has served on the same workers isn't read again. */
@@ -112,10 +122,7 @@ export async function review(
 
   const log = logFor(subjectOf(inputs));
   // The cluster may not exist yet.
-  const lines = await reviewer.forecast(inputs, state)?.catch((error: unknown) => {
-    if (error instanceof UserError) return [];
-    throw error;
-  });
+  const lines = await reviewer.forecast(inputs, state)?.catch(unlessUserError);
   for (const line of lines ?? []) log(line);
   if (state && inputs.operator !== true && ["workers", "containerIds"].some(differs))
     log("will load on any pods that this update adds or replaces, as they need it");

@@ -3,6 +3,7 @@ import { UserError } from "../core/errors.ts";
 import { findOwnObject, type Site } from "../core/rollout/model.ts";
 import { conflictWith } from "../core/rollout/ownership.ts";
 import { apiFor, assertSameCluster, glanceAt, liveLimitsFor, siteFor } from "./clusters.ts";
+import { modelCountsOf, withPinnedSource } from "./counts.ts";
 import {
   explained,
   hasUnknowns,
@@ -13,7 +14,6 @@ import {
   type Provider,
 } from "./host.ts";
 import { driftToRepair } from "./hung-pods.ts";
-import { modelCountsOf, withPinnedSource } from "./live-counts.ts";
 import { concludeRollout, diffModel, subjectOf, unfinished } from "./model-outcome.ts";
 import { checkedInputs, preflight, review, type Reviewer } from "./model-review.ts";
 import { rolloutsOf } from "./rollouts.ts";

@@ -25,7 +25,7 @@ function apply(properties: Properties): Promise<{ id: string; outs: Properties }
   });
 }
 
-/** One graph's use of a base model's headless Service, which Pulumi retains. The last one to go deletes it. */
+/** One graph's or server's use of a base model's headless Service, which Pulumi retains. The last one to go deletes it. */
 export const modelServiceUse: Provider = {
   async check(olds, news) {
     const isWorthAsking = olds.baseModelName !== news.baseModelName && !hasUnknowns(news);

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ModelObject } from "../../core/cluster/models.ts";
 import { UserError } from "../../core/errors.ts";
+import { plain } from "../../core/json.ts";
 import { earlierSource } from "../../core/rollout/change.ts";
 import { isOperators, isStacks, modelIn, operatorFinalizer } from "../../core/rollout/from-object.ts";
 import { orderOf, type WantedModel } from "../../core/rollout/model.ts";
@@ -46,8 +47,10 @@ export function holdersAmong(objects: ModelObject[]): Holders {
 function assignAdapter(object: ModelObject, model: Adapter, holders: Holders, known?: string): Assignment {
   const record = recordOf(object);
   const { generation } = object.metadata;
-  const plain = (value: unknown): unknown => JSON.parse(JSON.stringify(value ?? null));
-  const isOrdered = isDeepStrictEqual(plain(record.order), plain(orderOf(model, model.source, object)));
+  const isOrdered = isDeepStrictEqual(
+    plain(record.order ?? null),
+    plain(orderOf(model, model.source, object)),
+  );
   const isRequested = openRequest(object) !== undefined;
   const idle = { object, model, mayRollOut: false, keepsStatus: false };
   if (record.retired) return { ...idle, duty: isRequested ? "retire" : undefined };

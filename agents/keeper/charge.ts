@@ -12,6 +12,7 @@ import { assign, openRequest, type Assignment, type Holders } from "./assignment
 import { Attempts } from "./attempts.ts";
 import type { Context } from "./context.ts";
 import { refuseRequest, repairJob, retireJob, rollOutJob } from "./jobs.ts";
+import { logFor } from "./telemetry.ts";
 import { Superseded, type Job } from "./turns.ts";
 
 /** An adapter that has failed this often on a pod doesn't keep that pod out of traffic. */
@@ -177,10 +178,7 @@ export class Charge {
   }
 
   #log(message: string): void {
-    const plain = message.replace(/^warning: /, "");
-    this.#context.telemetry.log(plain === message ? "info" : "warn", plain, {
-      model: this.object.metadata.name,
-    });
+    logFor(this.#context.telemetry, this.object.metadata.name)(message);
   }
 
   #setRefusal(complaint: Assignment["complaint"]): void {

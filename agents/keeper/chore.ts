@@ -14,6 +14,10 @@ export class Chore {
     this.#onError = onError;
   }
 
+  get isIdle(): boolean {
+    return !this.#isAsked && this.#freeAt !== Infinity;
+  }
+
   ask(): void {
     this.#isAsked = true;
   }

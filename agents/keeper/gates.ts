@@ -3,7 +3,7 @@ import { send } from "../../core/cluster/pod-calls.ts";
 import type { Route } from "../../core/cluster/reach.ts";
 import { messageOf } from "../../core/errors.ts";
 import { gatePort } from "../../core/names.ts";
-import { nameSome } from "../../core/rollout/survey.ts";
+import { nameSome } from "../../core/rollout/wording.ts";
 import { gatePaths, gatePatienceMs } from "../../core/spec/gate.ts";
 import type { Telemetry } from "./telemetry.ts";
 

@@ -11,8 +11,9 @@ import { entryOf, recordOf, versionOf } from "../../core/rollout/record.ts";
 import { repair } from "../../core/rollout/repair.ts";
 import { encodeReport, type Report } from "../../core/rollout/report.ts";
 import { rollOut } from "../../core/rollout/roll-out.ts";
-import { describeSurvey, nothingSeen, summarize } from "../../core/rollout/survey.ts";
+import { nothingSeen } from "../../core/rollout/survey.ts";
 import { retire } from "../../core/rollout/unload.ts";
+import { describeSurvey, summarize } from "../../core/rollout/wording.ts";
 import { openRequest, type Adapter, type Assignment } from "./assignment.ts";
 import { beginningFrom } from "./head-start.ts";
 import type { Job } from "./turns.ts";
@@ -118,5 +119,5 @@ export function repairJob(
 /** For an object that no stack has retired. There is no finalizer, so this goes by the last that was seen of it. */
 export async function unloadDeleted(site: Site, object: ModelObject, log: Log): Promise<void> {
   await retire(site, modelIn(object), undefined, { backup: recordOf(object).adapters }, log);
-  log("unloaded, since its object was deleted");
+  log("retired, since its object was deleted");
 }

@@ -9,7 +9,7 @@ import type { Context } from "./context.ts";
 import type { GateCall } from "./gates.ts";
 import { unloadDeleted } from "./jobs.ts";
 import { sparingWorkers } from "./suspects.ts";
-import { withLoadsMeasured, type Telemetry } from "./telemetry.ts";
+import { logFor, withLoadsMeasured, type Telemetry } from "./telemetry.ts";
 import { Turns } from "./turns.ts";
 import { Ward } from "./ward.ts";
 
@@ -65,16 +65,17 @@ export class Keeper {
     const { turns } = this.#context;
     while (!signal.aborted) {
       const hasFreed = turns.review(this.#objects);
-      for (const ward of this.#wards.values()) {
+      for (const [baseModelName, ward] of this.#wards) {
         if (hasFreed) ward.reconsider();
-        ward.tick();
+        if (ward.isEmpty && this.#wards.delete(baseModelName)) ward.drop();
+        else ward.tick();
       }
       await sleep(tickMs, signal);
     }
     const reviews = setInterval(() => turns.review(this.#objects), tickMs);
     await Promise.all([turns.end(), ...this.#farewells.values()]);
     clearInterval(reviews);
-    for (const ward of this.#wards.values()) for (const charge of ward.charges.values()) charge.drop();
+    for (const ward of this.#wards.values()) ward.drop();
   }
 
   #wardOf(baseModelName: string): Ward {
@@ -88,7 +89,7 @@ export class Keeper {
     const { name: model } = object.metadata;
     const unload = async (): Promise<void> => {
       while (turns.has(model)) await sleep(tickMs);
-      await unloadDeleted(siteOf(cluster), object, (message) => telemetry.log("info", message, { model }));
+      await unloadDeleted(siteOf(cluster), object, logFor(telemetry, model));
     };
     const farewell = (this.#farewells.get(model) ?? Promise.resolve())
       .then(unload)

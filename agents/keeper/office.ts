@@ -59,6 +59,7 @@ async function keepScales({ api, namespace, telemetry }: Office, signal: AbortSi
 }
 
 async function keepAdapters(office: Office, signal: AbortSignal): Promise<void> {
+  if (signal.aborted) return;
   const { api, namespace, id, telemetry } = office;
   const route = directRoute();
   const cluster = connectCluster(api, namespace, route);

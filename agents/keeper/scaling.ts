@@ -3,7 +3,15 @@ import { z } from "zod";
 import { ApiError, apiPath, type KubeApi } from "../../core/cluster/api.ts";
 import { recordEvent, type ObjectEvent } from "../../core/cluster/events.ts";
 import { anyObjectSchema, metadataSchema } from "../../core/cluster/objects.ts";
-import { keys, libraryName, modelApiVersion, scalingAdapterKind, workloadName } from "../../core/names.ts";
+import {
+  graphKind,
+  keys,
+  libraryName,
+  modelApiVersion,
+  scalingAdapterKind,
+  workloadName,
+} from "../../core/names.ts";
+import { inWholeSeconds } from "../../core/time.ts";
 import type { Telemetry } from "./telemetry.ts";
 
 export const scalingAdapters = "dynamographdeploymentscalingadapters";
@@ -36,7 +44,7 @@ export class Scaling {
   async reconcile(adapter: ScalingAdapter): Promise<void> {
     const { name, ownerReferences } = adapter.metadata;
     // The operator's own.
-    if (ownerReferences.some(({ kind }) => kind === "DynamoGraphDeployment")) return;
+    if (ownerReferences.some(({ kind }) => kind === graphKind)) return;
     try {
       await this.#reconcile(adapter);
       this.#lastFailures.delete(name);
@@ -81,7 +89,7 @@ export class Scaling {
     }
     const { selector } = scale.status;
     if (isDeepStrictEqual([status.replicas, status.selector], [replicas, selector])) return;
-    const lastScaleTime = isScaled ? new Date().toISOString().replace(/\.\d+Z$/, "Z") : undefined;
+    const lastScaleTime = isScaled ? inWholeSeconds(new Date()) : undefined;
     await this.#api.patch(
       `${path}/status`,
       { status: { replicas, selector, lastScaleTime } },

@@ -1,6 +1,7 @@
 import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import type { Fleet } from "../../core/cluster/fleet.ts";
 import { messageOf, UserError } from "../../core/errors.ts";
+import type { Log } from "../../core/rollout/progress.ts";
 
 type Level = "info" | "warn" | "error";
 type Fields = Record<string, string | undefined>;
@@ -70,6 +71,14 @@ export function createTelemetry(print: (line: string) => void): Telemetry {
       const stack = error instanceof Error && !(error instanceof UserError) ? error.stack : undefined;
       log("error", messageOf(error), { ...fields, stack });
     },
+  };
+}
+
+/** The rollout engine marks a warning by its first word. */
+export function logFor({ log }: Telemetry, model: string): Log {
+  return (message) => {
+    const plain = message.replace(/^warning: /, "");
+    log(plain === message ? "info" : "warn", plain, { model });
   };
 }
 

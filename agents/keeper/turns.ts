@@ -128,7 +128,11 @@ export class Turns {
 
   async #run(turn: Turn): Promise<void> {
     if (this.#isEnding) throw new Superseded();
-    const site = (this.#site ??= siteOf(this.#cluster));
+    // What was out of reach before the keeper last rested may be back.
+    const site = (this.#site ??= siteOf({
+      ...this.#cluster,
+      fleet: { ...this.#cluster.fleet, silent: new Map() },
+    }));
     // Every wait of the engine looks for the pods at least once a second.
     const discover: Site["fleet"]["discover"] = (...args) =>
       turn.isStopped ? Promise.reject(new Superseded()) : site.fleet.discover(...args);

@@ -60,6 +60,16 @@ export class Ward {
     this.#gates = new Gates(callGate, telemetry);
   }
 
+  get isEmpty(): boolean {
+    return this.charges.size === 0 && this.#discovery?.podNames.size === 0 && this.#chores.discover.isIdle;
+  }
+
+  /** Takes it out of the metrics. */
+  drop(): void {
+    for (const charge of this.charges.values()) charge.drop();
+    this.#context.telemetry.metrics.warming.remove({ base_model: this.#baseModelName });
+  }
+
   notePods(): void {
     this.#chores.discover.ask();
   }
@@ -176,7 +186,10 @@ export class Ward {
     const assignments = due.map((charge) => ({ charge, assignment: charge.assignment }));
     await pLimit(statusWritesAtOnce).map(assignments, async ({ charge, assignment }) => {
       if (!assignment?.keepsStatus || !charge.isFree) return;
-      const { flaw } = await publish(this.#context, seen, assignment);
+      const { flaw } = await publish(this.#context, seen, assignment).finally(() => {
+        // It may have been deleted meanwhile, and its gauges set again.
+        if (!this.charges.has(charge.object.metadata.name)) charge.drop();
+      });
       if (flaw !== charge.flaw) this.reconsider();
       charge.flaw = flaw;
     });

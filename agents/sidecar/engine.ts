@@ -1,16 +1,15 @@
 import { Agent } from "undici";
 import { z } from "zod";
 import { exchange, type HttpAnswer, type HttpRequest } from "../../core/cluster/http.ts";
-import { messageOf } from "../../core/errors.ts";
-import { isPermanentStatus, PermanentError } from "../../core/sources/source.ts";
+import { isPermanentStatus, messageOf } from "../../core/errors.ts";
+import { PermanentError } from "../../core/sources/source.ts";
 import { agentEnv, engineHost } from "../../core/spec/agent.ts";
-import type { Keys } from "../settings.ts";
 
 const questionMs = 4000;
 const commandMs = 10 * 60_000;
 
 const modelsSchema = z.object({
-  data: z.array(z.looseObject({ id: z.string(), parent: z.unknown().optional() })),
+  data: z.array(z.looseObject({ id: z.string() })),
 });
 export type Listed = z.output<typeof modelsSchema>["data"][number];
 
@@ -36,7 +35,7 @@ export function refusal(answer: HttpAnswer, remedies: Remedies = []): Error {
   const words = wordsOf(answer);
   const remedy =
     answer.status === 401
-      ? `The engine's key isn't the one in ${agentEnv.apiKey} or ${agentEnv.adminKey}.`
+      ? `The engine's key isn't the one in ${agentEnv.apiKey}.`
       : remedies.find(([pattern]) => pattern.test(words))?.[1];
   const isCertain = remedy !== undefined || isPermanentStatus(answer.status);
   return new (isCertain ? PermanentError : Error)(
@@ -52,24 +51,22 @@ export class Engine {
   // A new connection each time, so none is ever found closed.
   readonly #dispatcher = new Agent({ pipelining: 0 });
   readonly #baseUrl: string;
-  readonly #keys: Keys;
+  readonly #apiKey: string | undefined;
   readonly signal: AbortSignal;
 
-  constructor(port: number, keys: Keys, signal: AbortSignal) {
+  constructor(port: number, apiKey: string | undefined, signal: AbortSignal) {
     this.#baseUrl = `http://${engineHost}:${port}`;
-    this.#keys = keys;
+    this.#apiKey = apiKey;
     this.signal = signal;
   }
 
   async isHealthy(path: string): Promise<boolean> {
-    const answer = await this.#send({ method: "GET", path }, questionMs, this.#keys.apiKey).catch(
-      () => undefined,
-    );
+    const answer = await this.#send({ method: "GET", path }, questionMs).catch(() => undefined);
     return answer?.status === 200;
   }
 
   async models(): Promise<Listed[]> {
-    const answer = await this.#send({ method: "GET", path: "/v1/models" }, questionMs, this.#keys.apiKey);
+    const answer = await this.#send({ method: "GET", path: "/v1/models" }, questionMs);
     const models = modelsIn(answer.json);
     if (answer.status === 200 && models) return models;
     // An engine that is starting may answer anything.
@@ -81,10 +78,11 @@ export class Engine {
   }
 
   post(path: string, body: object): Promise<HttpAnswer> {
-    return this.#send({ method: "POST", path, body }, commandMs, this.#keys.adminKey ?? this.#keys.apiKey);
+    return this.#send({ method: "POST", path, body }, commandMs);
   }
 
-  async #send(request: Omit<HttpRequest, "signal">, limitMs: number, key?: string): Promise<HttpAnswer> {
+  async #send(request: Omit<HttpRequest, "signal">, limitMs: number): Promise<HttpAnswer> {
+    const key = this.#apiKey;
     const headers: Record<string, string> = key === undefined ? {} : { authorization: `Bearer ${key}` };
     const signal = AbortSignal.any([this.signal, AbortSignal.timeout(limitMs)]);
     try {

@@ -49,12 +49,9 @@ function fingerprint(text: string): Buffer {
   return createHash("sha256").update(text).digest();
 }
 
-/** The one of `keys` that the request carries, as a bearer token or in our own header. */
-export function keyOf({ headers }: IncomingMessage, keys: (string | undefined)[]): string | undefined {
-  const offered = [headers[apiKeyHeader], /^bearer +(.*)/i.exec(headers.authorization ?? "")?.[1]]
-    .filter((key) => typeof key === "string")
-    .map(fingerprint);
-  return keys.find(
-    (key) => key !== undefined && offered.some((print) => timingSafeEqual(print, fingerprint(key))),
+/** As a bearer token, or in our own header. */
+export function carriesKey({ headers }: IncomingMessage, key: string): boolean {
+  return [headers[apiKeyHeader], /^bearer +(.*)/i.exec(headers.authorization ?? "")?.[1]].some(
+    (offered) => typeof offered === "string" && timingSafeEqual(fingerprint(offered), fingerprint(key)),
   );
 }

@@ -1,13 +1,12 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { unescape } from "node:querystring";
-import { parseJson } from "../../core/cluster/http.ts";
 import { messageOf } from "../../core/errors.ts";
+import { parseJson } from "../../core/json.ts";
 import { apiKeyHeader } from "../../core/spec/agent.ts";
-import type { Keys } from "../settings.ts";
 import type { Adapters } from "./adapters.ts";
 import { modelsIn } from "./engine.ts";
 import { forward, relay, without } from "./forward.ts";
-import { type Handler, HttpError, keyOf, pathOf, readBody, sendJson } from "./http.ts";
+import { carriesKey, HttpError, pathOf, readBody, sendJson, type Handler } from "./http.ts";
 import { translateList, translateRequest, type Translation } from "./naming.ts";
 import type { Watch } from "./watch.ts";
 
@@ -29,7 +28,7 @@ const droppedHeaders = [
 export interface InferencePort {
   adapters: Adapters;
   watch: Watch;
-  keys: Keys;
+  apiKey?: string;
   enginePort: number;
   healthPath: string;
   qualifiesNames: boolean;
@@ -44,13 +43,13 @@ function isLoadRoute(path: string, roundsLeft = 4): boolean {
 }
 
 /** The key that the engine is to get. */
-function admit({ keys, healthPath }: InferencePort, request: IncomingMessage): string | undefined {
+function admit({ apiKey, healthPath }: InferencePort, request: IncomingMessage): string | undefined {
   const path = pathOf(request);
   if (!path.startsWith("/")) throw new HttpError(400, "The request's target must be a path.");
   if (isLoadRoute(path))
     throw new HttpError(403, "The engine's own adapter routes are closed. Declare a DynamoModel instead.");
-  if (keys.apiKey === undefined) return undefined;
-  const key = keyOf(request, [keys.apiKey, keys.adminKey]);
+  if (apiKey === undefined) return undefined;
+  const key = carriesKey(request, apiKey) ? apiKey : undefined;
   const isKeyless = request.method === "OPTIONS" || request.url === healthPath || keylessRoutes.test(path);
   // A body is held in memory, so only those who have the key may send one.
   const { "content-length": length = "0", "transfer-encoding": encoding } = request.headers;

@@ -1,4 +1,4 @@
-import { parseJson } from "../../core/cluster/http.ts";
+import { parseJson } from "../../core/json.ts";
 
 const quote = 0x22;
 const [backslash, colon, comma, openBrace, closeBrace, openBracket, closeBracket] = Buffer.from("\\:,{}[]");

@@ -2,20 +2,19 @@
 import type { IncomingMessage } from "node:http";
 import { unescape } from "node:querystring";
 import { z } from "zod";
-import { parseJson } from "../../core/cluster/http.ts";
-import { digest } from "../../core/names.ts";
-import { causeOf, isPermanent, isPermanentStatus, PermanentError } from "../../core/sources/source.ts";
+import { isPermanentStatus } from "../../core/errors.ts";
+import { parseJson } from "../../core/json.ts";
+import { digest, lorasPath } from "../../core/names.ts";
+import { causeOf, isPermanent, PermanentError } from "../../core/sources/source.ts";
 import { isAllowed, schemeOf } from "../../core/sources/uri.ts";
 import { apiKeyHeader, type ErrorExtras, type ListExtras, loadRequestSchema } from "../../core/spec/agent.ts";
 import { log } from "../log.ts";
-import type { Keys } from "../settings.ts";
 import type { Adapters } from "./adapters.ts";
-import { type Handler, HttpError, keyOf, pathOf, readBody, sendJson } from "./http.ts";
+import { carriesKey, HttpError, pathOf, readBody, sendJson, type Handler } from "./http.ts";
 import type { Watch } from "./watch.ts";
 
 const maxBodyBytes = 64 * 1024;
 const maxNameLength = 256;
-const loras = "/v1/loras";
 const outcomes = {
   loaded: "loaded successfully",
   swapped: "hot-swapped successfully",
@@ -25,7 +24,7 @@ const outcomes = {
 export interface LoadPort {
   adapters: Adapters;
   watch: Watch;
-  keys: Keys;
+  apiKey?: string;
   allowedSources?: string[];
   isServing: () => Promise<boolean>;
 }
@@ -91,16 +90,15 @@ function unload({ adapters }: LoadPort, encodedName: string): object {
 async function answer(port: LoadPort, request: IncomingMessage): Promise<object> {
   const path = pathOf(request);
   const route = `${request.method ?? ""} ${path}`;
-  const { apiKey, adminKey } = port.keys;
-  if ((apiKey ?? adminKey) !== undefined && keyOf(request, [apiKey, adminKey]) === undefined)
+  if (port.apiKey !== undefined && !carriesKey(request, port.apiKey))
     throw new HttpError(
       401,
       `The server's API key is missing or wrong. Send it in the header ${apiKeyHeader}.`,
     );
-  if (route === `GET ${loras}`) return list(port);
-  if (route === `POST ${loras}`) return load(port, request);
-  if (route.startsWith(`DELETE ${loras}/`)) return unload(port, path.slice(loras.length + 1));
-  throw `${path}/`.startsWith(`${loras}/`)
+  if (route === `GET ${lorasPath}`) return list(port);
+  if (route === `POST ${lorasPath}`) return load(port, request);
+  if (route.startsWith(`DELETE ${lorasPath}/`)) return unload(port, path.slice(lorasPath.length + 1));
+  throw `${path}/`.startsWith(`${lorasPath}/`)
     ? new HttpError(405, "Method not allowed")
     : new HttpError(404, "No such route");
 }

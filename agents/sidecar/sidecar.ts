@@ -2,9 +2,8 @@ import { once, setMaxListeners } from "node:events";
 import { mkdir } from "node:fs/promises";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
-import { nimAdapterFolder, type SidecarSettings } from "../../core/spec/agent.ts";
+import { healthPaths, nimAdapterFolder, type SidecarSettings } from "../../core/spec/agent.ts";
 import { log } from "../log.ts";
-import type { Keys } from "../settings.ts";
 import { Adapters } from "./adapters.ts";
 import type { Driver } from "./drivers/driver.ts";
 import { nimDriver } from "./drivers/nim.ts";
@@ -26,7 +25,7 @@ const keepAliveTimeout = 620_000;
 
 export interface SidecarOptions {
   env: NodeJS.ProcessEnv;
-  keys: Keys;
+  apiKey?: string;
   timing?: Timing;
 }
 
@@ -60,11 +59,11 @@ async function close(server: Server): Promise<void> {
 }
 
 export async function startSidecar(settings: SidecarSettings, options: SidecarOptions): Promise<Sidecar> {
-  const { env, keys, timing = usualTiming } = options;
+  const { env, apiKey, timing = usualTiming } = options;
   const { host, enginePort, allowedSources } = settings;
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
-  const engine = new Engine(enginePort, keys, stopping.signal);
+  const engine = new Engine(enginePort, apiKey, stopping.signal);
   const driver = await driverFor(settings, engine, timing);
   const parts = { engine, driver, timing, store: new Store(settings.scratchVolume) };
   const adapters = new Adapters(parts, (uri, folder, signal) =>
@@ -74,7 +73,7 @@ export async function startSidecar(settings: SidecarSettings, options: SidecarOp
   const watch = new Watch(parts, adapters);
   void watch.run();
 
-  const { healthPath = driver.healthPath } = settings;
+  const { healthPath = healthPaths[settings.engine] } = settings;
   const isServing = async (): Promise<boolean> => {
     const [isHealthy, view] = await Promise.all([
       engine.isHealthy(healthPath),
@@ -82,7 +81,7 @@ export async function startSidecar(settings: SidecarSettings, options: SidecarOp
     ]);
     return isHealthy && view?.restoring !== true;
   };
-  const shared = { adapters, watch, keys };
+  const shared = { adapters, watch, apiKey };
   const { qualifiesNames } = driver;
   const inference = await listen(
     inferencePortHandler({ ...shared, enginePort, healthPath, qualifiesNames }),

@@ -2,7 +2,7 @@ import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { mkdir, readdir, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
-import { parseJson } from "../../core/cluster/http.ts";
+import { parseJson } from "../../core/json.ts";
 import { log } from "../log.ts";
 import { isEngineName } from "./version.ts";
 

@@ -183,8 +183,12 @@ export class KubeApi {
   }
 }
 
-function refusal(server: string, { status, json, text }: HttpAnswer): ApiError {
-  const words = apiStatusSchema.safeParse(json).data?.message ?? text.slice(0, 300);
+export function wordsOf({ json, text }: Pick<HttpAnswer, "json" | "text">): string {
+  return apiStatusSchema.safeParse(json).data?.message ?? text.slice(0, 300);
+}
+
+function refusal(server: string, answer: HttpAnswer): ApiError {
+  const [status, words] = [answer.status, wordsOf(answer)];
   const remedy = remedyFor(status, words);
   return new ApiError(
     `The Kubernetes API server at ${server} answered ${status}: ${words}.${remedy ? ` ${remedy}` : ""}`,

@@ -1,6 +1,7 @@
 import { pullerName } from "../names.ts";
 import { pullExitCodes } from "../spec/agent.ts";
 import type { Pod } from "./objects.ts";
+import type { ContainerStatus } from "./pods.ts";
 
 /** What keeps a pod from starting, in Kubernetes' words. */
 export interface Symptom {
@@ -22,8 +23,6 @@ const normalWaits = new Set(["ContainerCreating", "PodInitializing"]);
 const hopelessWaits = new Set(["InvalidImageName", "ErrImageNeverPull"]);
 const claimRemedy = "If that lasts, check that the claim's storage class, or a default one, exists.";
 const pullRemedy = "Check the image's name; a private one needs imagePullSecrets.";
-
-type ContainerStatus = Pod["status"]["containerStatuses"][number];
 
 function crashPatienceOf(container: string, exitCode: number, crashes: number): number | undefined {
   if (container === pullerName && exitCode === pullExitCodes.permanent) return 0;

@@ -1,6 +1,5 @@
 import pLimit from "p-limit";
 import { limitByKey } from "../limit-by-key.ts";
-import type { Mark } from "../rollout/record.ts";
 import type { Verify } from "../spec/verify.ts";
 import type { KubeApi } from "./api.ts";
 import { discover, type Discovery, type Endpoint } from "./discovery.ts";
@@ -9,6 +8,19 @@ import type { Route } from "./reach.ts";
 import { withApiKeys } from "./server-pods.ts";
 import { SharedCalls } from "./shared-calls.ts";
 import { WorkerClient, type Listing } from "./worker.ts";
+
+/**
+ * What we have done to one pod under one adapter name. Dynamo never reveals a source, so this is the only
+ * evidence of it. That a mark exists at all makes the name ours on that pod.
+ */
+export interface Mark {
+  /** The container start that it speaks of. */
+  start: string;
+  /** The version that the pod holds if it lists the name. Undefined when that could be anything. */
+  version?: string;
+  /** Written before the load, whose outcome was never seen. */
+  pending?: boolean;
+}
 
 /** The worker pods of one namespace, as all the models of one run share them. */
 export interface Fleet extends Pick<WorkerClient, "load" | "unload"> {
@@ -20,7 +32,7 @@ export interface Fleet extends Pick<WorkerClient, "load" | "unload"> {
   complete(entrance: Entrance, model: string, verify: Verify): Promise<string>;
   /** Where the pods keep the records themselves: what one's last list said is ours. It beats any mark. */
   marksOn?(endpoint: Endpoint): Map<string, Mark>;
-  /** Container starts that have let a question time out, with their error. Looking at them again is a waste. */
+  /** The container starts and frontends that have let a question time out, with their error. Asking again is a waste. */
   readonly silent: Map<string, string>;
   /** Container starts that a rollout has waited for in vain, with their error. No later one waits for them. */
   readonly hung: Map<string, string>;

@@ -1,5 +1,6 @@
 import { addAbortListener } from "node:events";
 import type { Dispatcher } from "undici";
+import { parseJson } from "../json.ts";
 
 export interface HttpRequest {
   method: "GET" | "POST" | "PATCH" | "DELETE";
@@ -23,14 +24,6 @@ export interface HttpTarget {
   /** May have a path, as behind Rancher. */
   baseUrl: string;
   headers?: Record<string, string>;
-}
-
-export function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 export type HttpStream = Dispatcher.ResponseData;

@@ -1,8 +1,8 @@
 import { createInterface } from "node:readline";
 import { z } from "zod";
+import { parseJson } from "../json.ts";
 import { sleep } from "../time.ts";
 import { ApiError, type KubeApi } from "./api.ts";
-import { parseJson } from "./http.ts";
 import type { AnyObject } from "./objects.ts";
 
 /** A connection that has died in silence looks like a quiet namespace, so none is trusted for long. */

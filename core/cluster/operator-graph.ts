@@ -1,10 +1,13 @@
 import { z } from "zod";
-import { keys } from "../names.ts";
-import { fieldsAt } from "../render/for-operator.ts";
+import { fieldsAt } from "../json.ts";
+import { graphKind, keys } from "../names.ts";
 import { customObjectPath, type KubeApi } from "./api.ts";
 import { metadataSchema } from "./objects.ts";
 import { isFollower, isLive } from "./pods.ts";
 import { observeWorkloads, type Workload, type Workloads } from "./workloads.ts";
+
+export const noStatusYet =
+  "has written no status for this spec yet. Is it running, and watching this namespace?";
 
 /** A DynamoGraphDeployment or DynamoComponentDeployment, and where in it each of its services is. */
 export const operatorObjectSchema = z.object({
@@ -54,7 +57,7 @@ function reportOf({ metadata, status }: z.output<typeof liveSchema>): OperatorRe
     return {
       subject,
       state: "silent",
-      message: "has written no status for this spec yet. Is it running, and watching this namespace?",
+      message: noStatusYet,
     };
   }
   const isReady = condition ? condition.status === "True" : status.state === "successful";
@@ -80,7 +83,7 @@ export async function observeOperatorObject(
 ): Promise<Workloads & { report?: OperatorReport }> {
   const live = await api.get(customObjectPath(ref, namespace), liveSchema);
   if (!live) return { workloads: [], pods: [] };
-  const isWholeGraph = ref.kind === "DynamoGraphDeployment";
+  const isWholeGraph = ref.kind === graphKind;
   const { workloads, pods } = await observeWorkloads(
     api,
     namespace,

@@ -2,7 +2,7 @@ import { isIPv6 } from "node:net";
 import { digest, frontendPort, gateName, keys, mainContainerName } from "../names.ts";
 import type { Pod } from "./objects.ts";
 
-type ContainerStatus = Pod["status"]["containerStatuses"][number];
+export type ContainerStatus = Pod["status"]["containerStatuses"][number];
 
 export function isLive({ metadata, status }: Pod): boolean {
   return !metadata.deletionTimestamp && status.phase !== "Failed" && status.phase !== "Succeeded";

@@ -1,3 +1,4 @@
+import { isPermanentStatus } from "../errors.ts";
 import type { ErrorExtras } from "../spec/agent.ts";
 
 /** What a failed call may have done to the worker. */
@@ -68,7 +69,7 @@ export function refusalOf(status: number, fullWords: string, bySidecar?: ErrorEx
   const words = fullWords.replace(/[\s\p{Cc}]+/gu, " ").trim();
   if (bySidecar) return new WorkerError(`the sidecar answered ${status}: ${words.slice(0, 900)}`, bySidecar);
   const remedy = permanentRefusals.find(([pattern]) => pattern.test(words))?.[1];
-  const isClientError = status >= 300 && status < 500 && status !== 408 && status !== 429;
+  const isClientError = isPermanentStatus(status);
   const reachedEngine = /^(Failed to (add|register) LoRA|SGLang failed to load)/.test(words);
   const isExplained =
     remedy !== undefined || isClientError || /^Failed to download/.test(words) || noHandler.test(words);

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { lorasPath } from "../names.ts";
 import { errorExtrasSchema, listExtrasSchema } from "../spec/agent.ts";
 import { httpsNeedsSidecar } from "../spec/source.ts";
 import { sleep } from "../time.ts";
@@ -29,6 +30,15 @@ function successOf({ status, json, text }: HttpAnswer): Envelope {
   throw refusalOf(status, envelope?.message ?? text, errorExtrasSchema.safeParse(json).data);
 }
 
+const listedNames = new WeakMap<Listing, string[]>();
+
+/** Every adapter's rollout keeps the names of each pod, so they share one copy. */
+export function namesIn(listing: Listing): string[] {
+  const names = listedNames.get(listing) ?? [...listing.keys()];
+  listedNames.set(listing, names);
+  return names;
+}
+
 /** Dynamo's `/v1/loras` protocol. Every failure is a `WorkerError`. */
 export class WorkerClient {
   readonly #route: Route;
@@ -42,12 +52,12 @@ export class WorkerClient {
       throw new WorkerError("its model server takes no adapters. Set lora: true there.", { permanent: true });
     }
     if (!endpoint.ready) await this.#requireHealth(endpoint);
-    let answer = await ask(this.#route, endpoint, "/v1/loras");
+    let answer = await ask(this.#route, endpoint, lorasPath);
     if (noHandler.test(answer.text)) {
       // An engine that is starting says the same as one that will never have LoRA.
       await this.#requireHealth(endpoint);
       await sleep(handlerGraceMs);
-      answer = await ask(this.#route, endpoint, "/v1/loras");
+      answer = await ask(this.#route, endpoint, lorasPath);
       if (noHandler.test(answer.text)) {
         const { message } = refusalOf(
           answer.status,
@@ -70,12 +80,12 @@ export class WorkerClient {
     if (uri.startsWith("https://") && !endpoint.server)
       throw new WorkerError(httpsNeedsSidecar, { permanent: true });
     const body = { lora_name: name, source: { uri } };
-    const answer = await send(this.#route, endpoint, { method: "POST", path: "/v1/loras", body, signal });
+    const answer = await send(this.#route, endpoint, { method: "POST", path: lorasPath, body, signal });
     return !successOf(answer).message.endsWith("already loaded") || endpoint.server !== undefined;
   }
 
   async unload(endpoint: Endpoint, name: string, signal: AbortSignal): Promise<void> {
-    const path = `/v1/loras/${encodeURIComponent(name)}`;
+    const path = `${lorasPath}/${encodeURIComponent(name)}`;
     const answer = await send(this.#route, endpoint, { method: "DELETE", path, signal });
     if (!answer.text.includes("' not found. Available LoRAs")) successOf(answer);
   }

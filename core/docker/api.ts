@@ -1,7 +1,7 @@
 import { Agent } from "undici";
 import { z } from "zod";
-import { parseJson } from "../cluster/http.ts";
 import { messageOf, UserError } from "../errors.ts";
+import { parseJson } from "../json.ts";
 import { socketOf } from "./address.ts";
 
 // The little of Docker's Engine API that waits and rollouts need. Pulumi's provider makes and removes everything.

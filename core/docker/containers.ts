@@ -20,7 +20,6 @@ const lastWordsMs = 50;
 
 /** One container that is meant to keep running. */
 export interface Observed {
-  name: string;
   /** Undefined when it doesn't exist. */
   container?: Container;
   /** The container that has its network and publishes its ports: itself, or the one that it has joined. */
@@ -64,14 +63,14 @@ export class Containers {
     const container = await this.api.inspect(name);
     if (!container) {
       const message = `container ${name} doesn't exist. Run "pulumi up --refresh".`;
-      return { name, isHealthy: false, fault: { message, certain: true } };
+      return { isHealthy: false, fault: { message, certain: true } };
     }
     const network = await this.#networkOf(container);
     const isUp = isRunning(container) && !isStranded(container, network);
     const isHealthy = isUp && (await this.#passesCheck(container, network));
     if (isHealthy) this.#histories.delete(container.Id);
     const fault = isHealthy ? undefined : await this.#diagnose(container, network);
-    return { name, container, network, isHealthy, fault };
+    return { container, network, isHealthy, fault };
   }
 
   /** Starts a container that is stopped, and gives one that has lost its network the new one. */

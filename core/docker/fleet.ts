@@ -1,10 +1,9 @@
 import type { Discovery, Endpoint } from "../cluster/discovery.ts";
-import { fleetOf, type Fleet } from "../cluster/fleet.ts";
+import { fleetOf, type Fleet, type Mark } from "../cluster/fleet.ts";
 import { directRoute, type Route, type Target } from "../cluster/reach.ts";
 import { SharedCalls } from "../cluster/shared-calls.ts";
-import { digest } from "../names.ts";
+import { digest, lorasPath } from "../names.ts";
 import { Placer } from "../rollout/placement/placer.ts";
-import type { Mark } from "../rollout/record.ts";
 import { agentEnv, agentPorts, apiKeyHeader, listExtrasSchema } from "../spec/agent.ts";
 import { envOf } from "./api.ts";
 import { isRunning, publishedOrigin, type Containers } from "./containers.ts";
@@ -79,7 +78,7 @@ export class Sidecars {
     };
     const route: Route = async (endpoint, request) => {
       const key = this.#keys.get(endpoint.pod);
-      const isLoad = request.method === "POST" && request.path === "/v1/loras";
+      const isLoad = request.method === "POST" && request.path === lorasPath;
       const answer = await this.#route(endpoint, {
         ...request,
         headers: key ? { [apiKeyHeader]: key } : undefined,

@@ -1,6 +1,13 @@
-import type { Holding } from "../render/docker/allocate.ts";
 import type { ContainerSummary, DockerApi } from "./api.ts";
 import { dockerLabels } from "./names.ts";
+
+/** What one container on the host has now. */
+export interface Holding {
+  /** Set if it is this stack's. */
+  replica?: string;
+  ports: number[];
+  gpuIds: string[];
+}
 
 const gpusOf = ({ Labels }: ContainerSummary): string[] => Labels[dockerLabels.gpus]?.split(",") ?? [];
 

@@ -1,7 +1,8 @@
 import { mostLogsShown } from "../cluster/log-tail.ts";
 import { UserError } from "../errors.ts";
 import { progressLog, type Log } from "../rollout/progress.ts";
-import { describeSurvey, type Survey } from "../rollout/survey.ts";
+import type { Survey } from "../rollout/survey.ts";
+import { describeSurvey } from "../rollout/wording.ts";
 import { requiredPods, type MinReady } from "../spec/fields.ts";
 import { formatDuration, sleep } from "../time.ts";
 import type { Containers } from "./containers.ts";

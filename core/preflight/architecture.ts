@@ -1,6 +1,6 @@
 // What a base model's config.json says of its modules. Where a family is unknown, so is nearly all of that.
+import { isMap } from "../json.ts";
 import type { Config } from "../sources/adapter-config.ts";
-import { isMap } from "../spec/forms.ts";
 
 /** Inputs and outputs. */
 type Widths = [number | undefined, number | undefined];
@@ -12,7 +12,6 @@ export interface Architecture {
   isComplete: boolean;
   isMultimodal: boolean;
   layers?: number;
-  hidden?: number;
   vocabulary?: number;
   /** By the path within a layer. */
   widths: Map<string, Widths>;
@@ -77,7 +76,6 @@ export function architectureOf(whole: Config): Architecture {
     isComplete: isKnown && isDense,
     isMultimodal,
     layers: layers && layers + (size("num_nextn_predict_layers") ?? 0),
-    hidden,
     vocabulary: size("vocab_size"),
     widths: new Map(Object.entries(widths)),
   };

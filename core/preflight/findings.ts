@@ -22,10 +22,14 @@ export function quote(value: unknown): string {
   if (typeof value === "object" && value !== null) return Array.isArray(value) ? "a list" : "a map";
   if (typeof value !== "string") return String(value);
   const short = value.length > longestQuote ? `${value.slice(0, longestQuote)}…` : value;
-  return `"${short.replace(/\p{C}/gu, "?")}"`;
+  return `"${printable(short)}"`;
 }
 
 /** The first of `names`, and how many follow. */
 export function sample(names: readonly unknown[]): string {
   return quote(names[0]) + (names.length > 1 ? ` and ${names.length - 1} more` : "");
+}
+
+export function printable(text: string): string {
+  return text.replace(/\p{C}/gu, "?");
 }

@@ -1,15 +1,15 @@
 // What a kind of worker can take. The Pulumi program loads this file, so it imports nothing heavy.
 import { z } from "zod";
-import { parseJson } from "../cluster/http.ts";
+import { parseJson, plain } from "../json.ts";
 import { keys, mainContainerName, pullerName, sidecarName } from "../names.ts";
 import { describeServer } from "../render/server/describe.ts";
 import { renderServerPod } from "../render/server/pod.ts";
 import { s3EndpointVariables } from "../sources/s3-endpoint.ts";
 import { agentEnv, pullSettingsSchema, sidecarSettingsSchema } from "../spec/agent.ts";
-import { findInvocations } from "../spec/command/invocations.ts";
+import { backends, findInvocations } from "../spec/command/invocations.ts";
 import { expandReferences, resolveEnv } from "../spec/command/references.ts";
 import type { GraphSpec } from "../spec/graph.ts";
-import { ownEnvValue, ownFlagsOf, ownWordsOf, takesFlags } from "../spec/server-facts.ts";
+import { nimRankVariable, ownEnvValue, ownFlagsOf, ownWordsOf, takesFlags } from "../spec/server-facts.ts";
 import type { ServerSpec } from "../spec/server.ts";
 import { launchOf } from "../spec/service-facts.ts";
 import { isSwitchedOn, withLoraWrittenOut } from "../spec/worker-lora.ts";
@@ -19,7 +19,7 @@ import { limitsInWords, modelLocation } from "./engine-words.ts";
 export const workerLimitsSchema = z.object({
   /** For messages: `graph qwen, service Worker`. */
   subject: z.string(),
-  engine: z.enum(["vllm", "sglang", "trtllm", "nim"]).optional(),
+  engine: z.enum([...backends, "nim"]).optional(),
   maxRank: z.number().optional(),
   /** What to change for a higher rank. */
   rankSetting: z.string().default("--max-lora-rank"),
@@ -48,13 +48,6 @@ export interface LimitedPod {
   spec: { containers: LimitedContainer[]; initContainers?: LimitedContainer[] };
 }
 
-const nimRankVariable = "NIM_MAX_LORA_RANK";
-
-/** Pulumi's state has no undefined, so limits that held one would differ from their stored copy. */
-function plain(limits: WorkerLimits): WorkerLimits {
-  return JSON.parse(JSON.stringify(limits)) as WorkerLimits;
-}
-
 function valueOf({ env = [] }: LimitedContainer, name: string): string | undefined {
   return env.findLast((variable) => variable.name === name)?.value;
 }
@@ -66,7 +59,7 @@ function storesOf(container: LimitedContainer): Pick<WorkerLimits, "s3Endpoint" 
     env.some(({ name, value, valueFrom }) => name === wanted && Boolean(value || valueFrom));
   return {
     s3Endpoint: s3EndpointVariables.some(isSet) ? "own" : envFrom.length > 0 ? "maybe" : "none",
-    ownHub: isSet(agentEnv.hfEndpoint) || isSwitchedOn(valueOf(container, "HF_HUB_OFFLINE")),
+    ownHub: isSet("HF_ENDPOINT") || isSwitchedOn(valueOf(container, "HF_HUB_OFFLINE")),
   };
 }
 

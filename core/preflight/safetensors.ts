@@ -1,10 +1,9 @@
 // A safetensors file is the length of its header in eight bytes, the header as JSON, and then the weights.
 import { z } from "zod";
-import { parseJson } from "../cluster/http.ts";
 import { UserError } from "../errors.ts";
+import { isMap, parseJson } from "../json.ts";
 import { safetensors } from "../sources/adapter-files.ts";
 import { ChangedError, type Excerpt, type Span } from "../sources/source.ts";
-import { isMap } from "../spec/forms.ts";
 import { quote } from "./findings.ts";
 
 /** Name → shape. */

@@ -1,12 +1,10 @@
 // Whether a kind of worker, as it was started, takes the adapter.
 import type { Config } from "../sources/adapter-config.ts";
-import { rankFor } from "../spec/lora.ts";
+import { highestVllmRank, rankFor } from "../spec/lora.ts";
 import { isTruthy } from "./config-rules.ts";
 import { type Finding, quote, refuse, warn } from "./findings.ts";
 import type { WorkerLimits } from "./limits.ts";
 import { kindOf, type Module } from "./modules.ts";
-
-export const highestVllmRank = 512;
 
 /** The engines fuse these, and adapt all of a fused module or none of it. */
 const fusedInto = new Map(

@@ -33,7 +33,3 @@ export function bundleRunner(
     volume: { name, configMap: { name: configMap } },
   };
 }
-
-export function fromField(name: string, fieldPath: string): object {
-  return { name, valueFrom: { fieldRef: { fieldPath } } };
-}

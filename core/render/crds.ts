@@ -1,5 +1,5 @@
 import type { input } from "@pulumi/kubernetes/types/index.js";
-import { keys, libraryName, scalingAdapterKind } from "../names.ts";
+import { keys, libraryName, modelKind, scalingAdapterKind } from "../names.ts";
 
 type Crd = Pick<input.apiextensions.v1.CustomResourceDefinition, "spec"> & {
   metadata: { name: string; labels: Record<string, string> };
@@ -106,7 +106,7 @@ function crd(kind: string, shortName: string, properties: Record<string, Schema>
 }
 
 export const dynamoModelCrd = crd(
-  "DynamoModel",
+  modelKind,
   "dm",
   { spec: modelSpec, status: modelStatus },
   {

@@ -1,6 +1,6 @@
 import { frontendPort, mainContainerName, systemPort } from "../names.ts";
 import type { GraphSpec } from "../spec/graph.ts";
-import type { EnvVar } from "../spec/pod.ts";
+import { fromField, type EnvVar } from "../spec/pod.ts";
 import { discoveryBackendOf, isWorker, userEnv } from "../spec/service-facts.ts";
 import { allocationSwitch, isSwitchedOn, loraSwitch } from "../spec/worker-lora.ts";
 import { dynamoNamespace, type PlacedService } from "./place.ts";
@@ -11,10 +11,7 @@ function literal(values: Record<string, string | undefined>): EnvVar[] {
 }
 
 function fromPod(fields: Record<string, string>): EnvVar[] {
-  return Object.entries(fields).map(([name, fieldPath]) => ({
-    name,
-    valueFrom: { fieldRef: { fieldPath } },
-  }));
+  return Object.entries(fields).map(([name, fieldPath]) => fromField(name, fieldPath));
 }
 
 /** Without the workers' switch, a frontend sends an adapter's requests to workers that don't hold it. */

@@ -1,21 +1,15 @@
+import { fieldsAt, type Fields } from "../json.ts";
 import { graphSettings, type GraphSpec } from "../spec/graph.ts";
 import type { GraphOutline } from "../spec/outline.ts";
 import { baseModelOf, isWorker, workerCommandOf } from "../spec/service-facts.ts";
 import type { ServiceSpec } from "../spec/service.ts";
 import type { OperatorObject } from "../spec/stack.ts";
-import { keys, libraryName } from "../names.ts";
+import { graphKind, keys, libraryName } from "../names.ts";
+import { strategyAnnotations } from "../spec/strategy.ts";
 import { Later, type Blueprint } from "./blueprint.ts";
 import type { PlacedGraph } from "./place.ts";
-import { strategyAnnotations } from "./strategy.ts";
 
-const graphDeploymentKind = { apiVersion: "nvidia.com/v1alpha1", kind: "DynamoGraphDeployment" };
-
-type Fields = Record<string, unknown>;
-
-/** The object at a path, such as a service's fields in a DynamoGraphDeployment. */
-export function fieldsAt(object: unknown, path: readonly (string | number)[]): Fields | undefined {
-  return path.reduce((value, step) => (value as Fields | undefined)?.[step], object) as Fields | undefined;
-}
+const graphDeploymentKind = { apiVersion: "nvidia.com/v1alpha1", kind: graphKind };
 
 /** The objects that stand for a graph: those that it was read from, or else one DynamoGraphDeployment. */
 export function operatorObjectsOf(

@@ -1,8 +1,10 @@
+import { UserError } from "../errors.ts";
 import { gateName, gatePort } from "../names.ts";
 import { defaultAgentImage } from "../spec/agent.ts";
 import { gateEnv, gatePaths } from "../spec/gate.ts";
+import { fromField } from "../spec/pod.ts";
 import type { Blueprint } from "./blueprint.ts";
-import { bundleConfigMap, bundleRunner, fromField } from "./bundled.ts";
+import { bundleConfigMap, bundleRunner } from "./bundled.ts";
 
 const configMapName = (graphOrServer: string): string => `${graphOrServer}-gate`;
 
@@ -13,8 +15,14 @@ export function gateConfigMap(graphOrServer: string, labels: Record<string, stri
 /** What keeps a pod unready until it has its adapters. It bears no digest of its code, so an upgrade restarts no pod. */
 export function renderGate(
   graphOrServer: string,
+  usersContainers: { name: string }[],
   image = defaultAgentImage,
 ): { container: object; volume: object } {
+  if (usersContainers.some(({ name }) => name === gateName)) {
+    throw new UserError(
+      `${graphOrServer}: the container name "${gateName}" is taken, by the keeper's gate. Choose another.`,
+    );
+  }
   const { container, volume } = bundleRunner("gate", configMapName(graphOrServer), [
     "--max-semi-space-size=1",
   ]);

@@ -1,8 +1,9 @@
 import { digest, keeperName, keeperPort, keys, libraryName } from "../names.ts";
 import { defaultAgentImage } from "../spec/agent.ts";
 import { keeperEnv, keeperPaths, type KeeperSettings } from "../spec/keeper.ts";
+import { fromField } from "../spec/pod.ts";
 import { Later, type Blueprint } from "./blueprint.ts";
-import { bundleConfigMap, bundleRunner, fromField } from "./bundled.ts";
+import { bundleConfigMap, bundleRunner } from "./bundled.ts";
 
 interface PlacedKeeper extends KeeperSettings {
   image?: string;

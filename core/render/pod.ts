@@ -1,12 +1,13 @@
 import { keys } from "../names.ts";
+import type { Role } from "../spec/multinode/plan.ts";
 import { steeringOf } from "../spec/service-facts.ts";
 import { takesAdapters } from "../spec/worker-lora.ts";
 import { renderMainContainer } from "./container.ts";
 import { discoveryAccountName } from "./discovery-access.ts";
 import { renderEnv } from "./env.ts";
 import { renderGate } from "./gate.ts";
-import { multinodeRequestOf } from "./multinode-request.ts";
-import { renderNodeLaunch } from "./multinode/launch.ts";
+import { multinodeRequestOf } from "../spec/multinode/request.ts";
+import { renderNodeLaunch } from "../spec/multinode/launch.ts";
 import {
   baseModelAnnotations,
   componentLabels,
@@ -15,9 +16,6 @@ import {
   type PlacedService,
 } from "./place.ts";
 import { renderVolumes } from "./volumes.ts";
-
-/** A pod's part in a multinode group. */
-export type NodeRole = "leader" | "follower";
 
 export interface PodTemplate {
   metadata: { labels: Record<string, string>; annotations: Record<string, string> };
@@ -28,7 +26,7 @@ export function orNothing<T>(items: T[]): T[] | undefined {
   return items.length > 0 ? items : undefined;
 }
 
-function renderPodSpec(service: PlacedService, role: NodeRole | undefined): PodTemplate["spec"] {
+function renderPodSpec(service: PlacedService, role: Role | undefined): PodTemplate["spec"] {
   const { graph, spec } = service;
   const {
     mainContainer,
@@ -63,7 +61,9 @@ function renderPodSpec(service: PlacedService, role: NodeRole | undefined): PodT
     ...(graph.spec.imagePullSecrets ?? []),
   ]);
   const isGated = graph.keeper && role !== "follower" && takesAdapters(graph.spec, spec);
-  const gate = isGated ? [renderGate(graph.name, graph.spec.agentImage)] : [];
+  const gate = isGated
+    ? [renderGate(graph.name, [...initContainers, ...containers], graph.spec.agentImage)]
+    : [];
   return {
     ...own,
     terminationGracePeriodSeconds: own.terminationGracePeriodSeconds ?? 60,
@@ -77,7 +77,7 @@ function renderPodSpec(service: PlacedService, role: NodeRole | undefined): PodT
   };
 }
 
-export function renderPodTemplate(service: PlacedService, role?: NodeRole): PodTemplate {
+export function renderPodTemplate(service: PlacedService, role?: Role): PodTemplate {
   const { graph, key, spec } = service;
   const hasMetrics = steeringOf(graph.spec, spec, "enable-metrics") !== "false";
   // Without the labels that Services select on, a follower is never an endpoint.

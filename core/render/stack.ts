@@ -1,10 +1,11 @@
+import { plain } from "../json.ts";
 import { keys, libraryName, modelApiVersion, modelKind } from "../names.ts";
 import { outlineGraph } from "../spec/outline.ts";
 import type { CheckedStack, KubernetesObject } from "../spec/stack.ts";
 import { fill } from "./blueprint.ts";
 import { blueprintsOf } from "./graph.ts";
 
-/** The objects that `pulumi up` declares for a stack, with no keeper, less the CRDs and Pulumi's own annotations. */
+/** The objects that `pulumi up` declares for a stack, with no servers or keeper, less the CRDs and Pulumi's own annotations. */
 export function renderStack(stack: CheckedStack, owner: string): KubernetesObject[] {
   const ofGraphs = stack.graphs.flatMap(({ name, namespace, path, spec, operatorObjects }) =>
     blueprintsOf(outlineGraph(name, spec, path), { operator: stack.operator, operatorObjects }).map(
@@ -32,5 +33,5 @@ export function renderStack(stack: CheckedStack, owner: string): KubernetesObjec
   const identify = ({ apiVersion, kind, metadata }: KubernetesObject): string =>
     [apiVersion, kind, metadata.namespace, metadata.name].join(" ");
   const distinct = [...Map.groupBy([...stack.objects, ...ofGraphs, ...ofModels], identify).values()];
-  return JSON.parse(JSON.stringify(distinct.map(([first]) => first))) as KubernetesObject[];
+  return plain(distinct.flatMap((alike) => alike.slice(0, 1)));
 }

@@ -1,31 +1,4 @@
-import type { GraphSpec } from "../spec/graph.ts";
-import { steeringOf, usesGpus } from "../spec/service-facts.ts";
-import type { ServiceSpec } from "../spec/service.ts";
-
-/** The annotations by which Dynamo's operator is told the same. */
-export const strategyAnnotations = {
-  type: "deployment-strategy",
-  maxSurge: "deployment-rolling-update-max-surge",
-  maxUnavailable: "deployment-rolling-update-max-unavailable",
-};
-
-type Strategy = Record<keyof typeof strategyAnnotations, string>;
-
-/** GPU pods roll with no surge: an extra one would wait for ever on a cluster with no GPU to spare. */
-export function withStrategyDefaults(chosen: Partial<Strategy>, hasGpus: boolean): Strategy {
-  const { type = "RollingUpdate", maxUnavailable = "25%" } = chosen;
-  const needsSurge = parseInt(maxUnavailable) === 0 || !hasGpus;
-  return { type, maxSurge: chosen.maxSurge ?? (needsSurge ? "25%" : "0"), maxUnavailable };
-}
-
-export function strategyOf(graph: GraphSpec, service: ServiceSpec): Strategy {
-  const chosen = (key: keyof Strategy): string | undefined =>
-    service.strategy?.[key] ?? steeringOf(graph, service, strategyAnnotations[key]);
-  return withStrategyDefaults(
-    { type: chosen("type"), maxSurge: chosen("maxSurge"), maxUnavailable: chosen("maxUnavailable") },
-    usesGpus(service),
-  );
-}
+import type { Strategy } from "../spec/strategy.ts";
 
 export function renderStrategy({ type, maxSurge, maxUnavailable }: Strategy): object {
   if (type === "Recreate") return { type };

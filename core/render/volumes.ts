@@ -1,4 +1,4 @@
-import { digest } from "../names.ts";
+import { defaultSharedMemory, digest } from "../names.ts";
 import { backendOf } from "../spec/service-facts.ts";
 import type { PlacedService } from "./place.ts";
 
@@ -41,7 +41,7 @@ export function renderVolumes({ spec }: PlacedService): { volumes: object[]; vol
   if (volumeMounts.some(({ name }) => name === sharedMemoryMount.name) && !isOwn(sharedMemoryMount.name)) {
     volumes.push({
       name: sharedMemoryMount.name,
-      emptyDir: { medium: "Memory", sizeLimit: sharedMemory?.size ?? "8Gi" },
+      emptyDir: { medium: "Memory", sizeLimit: sharedMemory?.size ?? defaultSharedMemory },
     });
   }
   return { volumes, volumeMounts };

@@ -1,6 +1,8 @@
+import { isMap } from "../json.ts";
 import { digest, keys, modelApiVersion, scalingAdapterKind, workloadName } from "../names.ts";
 import type { ServiceOutline } from "../spec/outline.ts";
 import { isMultinode } from "../spec/service-facts.ts";
+import { strategyOf } from "../spec/strategy.ts";
 import { Later, type Blueprint } from "./blueprint.ts";
 import {
   componentLabels,
@@ -10,7 +12,7 @@ import {
   type PlacedService,
 } from "./place.ts";
 import { renderPodTemplate, type PodTemplate } from "./pod.ts";
-import { intOrPercent, renderStrategy, strategyOf } from "./strategy.ts";
+import { intOrPercent, renderStrategy } from "./strategy.ts";
 
 const leaderWorkerSetKind = { apiVersion: "leaderworkerset.x-k8s.io/v1", kind: "LeaderWorkerSet" };
 
@@ -24,7 +26,7 @@ export function serviceMetadata(graphName: string, key: string): Blueprint["obje
 }
 
 function withSortedKeys(_: string, value: unknown): unknown {
-  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  if (!isMap(value)) return value;
   return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
 }
 

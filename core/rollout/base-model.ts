@@ -4,7 +4,8 @@ import { sleep } from "../time.ts";
 import type { WantedModel } from "./model.ts";
 import { progressLog, type Log } from "./progress.ts";
 import { roleGroupsOf } from "./roles.ts";
-import { describeSurvey, joinRoles, missingPods, type Survey } from "./survey.ts";
+import { joinRoles, missingPods, type Survey } from "./survey.ts";
+import { describeSurvey } from "./wording.ts";
 
 const pollMs = 1000;
 

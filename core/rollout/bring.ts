@@ -1,4 +1,5 @@
 import type { Discovery, Endpoint } from "../cluster/discovery.ts";
+import { defaultDrainBudget } from "../spec/shared-settings.ts";
 import { sleep } from "../time.ts";
 import { adapterServiceOf, holderLabeller, routeRequests, turnAway } from "./placement/adapter-service.ts";
 import type { Outcome, Task } from "./converge.ts";
@@ -9,8 +10,9 @@ import { placing } from "./placement/placing.ts";
 import type { Goal, PodView } from "./plan.ts";
 import { progressLog, type Log } from "./progress.ts";
 import { convergeOnRecord, saveMarks } from "./on-record.ts";
-import { describeSurvey, summarize, type Survey } from "./survey.ts";
+import type { Survey } from "./survey.ts";
 import { Vigil } from "./vigil.ts";
+import { describeSurvey, summarize } from "./wording.ts";
 
 const retryMs = 1000;
 
@@ -150,7 +152,7 @@ class Bringing {
       baseModelName,
       modelName: name,
       timeoutMs,
-      drainBudget = 1,
+      drainBudget = defaultDrainBudget,
       drainTimeMs = defaultDrainTimeMs,
     } = model;
     const isStale = (discovery: Discovery): boolean =>

@@ -7,8 +7,9 @@ import { progressLog } from "./progress.ts";
 import { entryOf, versionOf, withEntry, type Entry, type ModelRecord } from "./record.ts";
 import { keepingWarm } from "./repair.ts";
 import { confirm, digestOfVerify, discounted, type Doubt } from "./serving-path.ts";
-import { describeShortfall, describeSurvey, summarize, type Survey } from "./survey.ts";
+import { readyPods, type Survey } from "./survey.ts";
 import { tryOut } from "./trial.ts";
+import { describeShortfall, describeSurvey, headed } from "./wording.ts";
 
 // One name's way to its wanted source: a trial, the pods, the serving path, and back again if any of them fails.
 
@@ -21,12 +22,6 @@ export interface Change {
   /** Set when the pods serve the earlier source. */
   rollback?: string;
 }
-
-const headed = (heading: string, findings: Survey["findings"]): string =>
-  [heading, ...summarize(findings)].join("\n  ");
-
-const readyPods = ({ endpoints }: Survey): string[] =>
-  endpoints.filter(({ ready }) => ready).map(({ pod }) => pod);
 
 export function earlierSource({ proven }: Partial<Entry>, uri: string, memory: Memory): string | undefined {
   // A secret source is in no record.

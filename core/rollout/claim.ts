@@ -3,6 +3,7 @@ import type { ModelObject, ModelStore } from "../cluster/models.ts";
 import { UserError } from "../errors.ts";
 import { keys } from "../names.ts";
 import { sleep } from "../time.ts";
+import { progressLog, type Log } from "./progress.ts";
 import { encodeRecord, recordOf, type Entry, type ModelRecord, type Order } from "./record.ts";
 
 /** How long a writer that was killed keeps others out. */
@@ -24,6 +25,10 @@ export function claimOfOther(store: ModelStore, { claim }: ModelRecord): ModelRe
 export interface Patience {
   deadline: number;
   onWait(message: string): void;
+}
+
+export function patienceFor({ timeoutMs }: { timeoutMs: number }, log: Log): Patience {
+  return { deadline: Date.now() + timeoutMs, onWait: progressLog(log) };
 }
 
 /**

@@ -1,13 +1,13 @@
 import { ApiError } from "../cluster/api.ts";
 import type { Discovery } from "../cluster/discovery.ts";
-import { recentMs, type Fleet } from "../cluster/fleet.ts";
+import { recentMs, type Fleet, type Mark } from "../cluster/fleet.ts";
 import { sleep } from "../time.ts";
 import { covers, markBeforeLoad } from "./marks.ts";
 import { outlookOf } from "./outlook.ts";
 import { holdingOf, plan, type Goal, type Placement, type PodView, type RolePlan } from "./plan.ts";
 import { PodTracker } from "./pod-tracker.ts";
-import type { Entry, Mark } from "./record.ts";
-import { markOf, muteWords, surveyOf, type Survey } from "./survey.ts";
+import { markOf, type Entry } from "./record.ts";
+import { muteWords, surveyOf, type Survey } from "./survey.ts";
 import type { Vigil } from "./vigil.ts";
 
 const rediscoverMs = 1000;
@@ -112,6 +112,7 @@ class Convergence {
     const { deadline, vigil } = this.#task;
     let discovery = await this.#discover(this.#maxAgeMs());
     let discoveredAt = Date.now();
+    let reportedAt = 0;
     let stragglingSince: number | undefined;
     try {
       for (;;) {
@@ -147,7 +148,10 @@ class Convergence {
         if (outlook === "over" || isGraceOver) return this.#finish(next);
         if (now >= deadline + (this.#task.waitedMs?.() ?? 0)) return this.#finish(next, { timedOut: true });
 
-        this.#task.onProgress?.(surveyOf(goal, next));
+        if (now - reportedAt >= rediscoverMs) {
+          reportedAt = now;
+          this.#task.onProgress?.(surveyOf(goal, next));
+        }
         await this.#apply(next);
         const targets = next.flatMap((role) => role.targets);
         await this.#task.onHolders?.(targets.filter((view) => holdingOf(view, goal) === "wanted"));
@@ -246,12 +250,12 @@ class Convergence {
 
   async #apply(plans: RolePlan[]): Promise<void> {
     const steps = plans.flatMap(({ steps }) => steps);
+    if (steps.length === 0) return;
     const targets = plans.flatMap(({ targets }) => targets);
     const unfinished = plans.flatMap(({ unfinished, toDrain, toLeave }) =>
       unfinished.filter((view) => !toDrain.includes(view) && !toLeave.includes(view)),
     );
     const { goal, uri } = this.#task;
-    if (steps.length === 0) return;
     const intentFor = ({ mark, endpoint }: PodView): Mark =>
       markBeforeLoad(mark, endpoint.start ?? "", goal.version ?? "");
 

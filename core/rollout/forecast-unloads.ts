@@ -3,7 +3,7 @@ import { connectModelStore } from "../cluster/models.ts";
 import { keys } from "../names.ts";
 import type { ModelOutline } from "../spec/outline.ts";
 import { entriesIn, isTrialName } from "./record.ts";
-import { nameSome } from "./survey.ts";
+import { nameSome } from "./wording.ts";
 
 /** Which pods will unload the adapters that a stack has and no longer wants, by the records. */
 export async function forecastUnloads(

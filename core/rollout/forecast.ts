@@ -1,4 +1,5 @@
 import type { ModelObject } from "../cluster/models.ts";
+import { defaultDrainBudget } from "../spec/shared-settings.ts";
 import { needsTrial } from "./change.ts";
 import { isDrained, planRound, whyUndrained } from "./drain/plan.ts";
 import { findEntry, lendingFrom } from "./drain/sources.ts";
@@ -6,13 +7,14 @@ import type { Memory, Site, WantedModel } from "./model.ts";
 import { observeAdapter, type Observation } from "./observe.ts";
 import { holdingOf, type PodView } from "./plan.ts";
 import { entryOf, recordOf, versionOf } from "./record.ts";
-import { nameSome, summarize, type Survey } from "./survey.ts";
+import type { Survey } from "./survey.ts";
+import { nameSome, summarize } from "./wording.ts";
 
 const line = (verb: string, views: PodView[], rest = ""): string[] =>
   views.length > 0 ? [`will ${verb} ${nameSome(views.map(({ endpoint }) => endpoint.pod))}${rest}`] : [];
 
 function drainLines(
-  { baseModelName, modelName, drainBudget = 1 }: WantedModel,
+  { baseModelName, modelName, drainBudget = defaultDrainBudget }: WantedModel,
   uri: string,
   seen: Observation,
   objects: ModelObject[],

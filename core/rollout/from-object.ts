@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { parseJson } from "../cluster/http.ts";
 import type { ModelObject } from "../cluster/models.ts";
 import { UserError } from "../errors.ts";
+import { parseJson } from "../json.ts";
 import { keys, renderOwner } from "../names.ts";
 import { pinned } from "../sources/pin.ts";
 import { durationMs } from "../spec/fields.ts";

@@ -14,7 +14,8 @@ import { keys } from "../names.ts";
 import { requiredPods, type MinReady } from "../spec/fields.ts";
 import { sleep } from "../time.ts";
 import { progressLog, type Log } from "./progress.ts";
-import { describeSurvey, type Survey } from "./survey.ts";
+import type { Survey } from "./survey.ts";
+import { describeSurvey } from "./wording.ts";
 
 const pollMs = 500;
 

@@ -11,7 +11,8 @@ import { surveyUnderOperator } from "./operator-model.ts";
 import { entryOf, isTrialName, recordOf, versionOf, type Entry } from "./record.ts";
 import { digestOfVerify, discounted, look } from "./serving-path.ts";
 import { statusOf } from "./status.ts";
-import { summarize, type Survey } from "./survey.ts";
+import { readyPods, type Survey } from "./survey.ts";
+import { deletionIsUnfinished, objectIsGone, summarize } from "./wording.ts";
 
 export interface Inspection {
   survey: Survey;
@@ -54,7 +55,7 @@ async function inspectAdapter(
 ): Promise<Pick<Inspection, "survey" | "flaw" | "canOnlyWait"> & { leftovers: string[] }> {
   const { baseModelName, modelName: name, verify } = model;
   const { survey, discovery, views, goal } = await observeAdapter(site, model, entry, version);
-  const pods = survey.endpoints.filter(({ ready }) => ready).map(({ pod }) => pod);
+  const pods = readyPods(survey);
   const [doubt, loans = [], misrouted] = await Promise.all([
     survey.serving ? look(site.fleet, { baseModelName, name, pods }, discovery.endpoints) : undefined,
     site.drains?.loansOn(baseModelName),
@@ -125,8 +126,8 @@ export async function inspect(
     else if (name !== modelName) drift.push(`its former name "${name}" is yet to be unloaded`);
   }
   if (rolledBack) drift.push("the pods are back on the previous source, since the new one failed");
-  if (!object) drift.push("its DynamoModel object is gone");
-  else if (record.retired) drift.push("its deletion was begun and not finished");
+  if (!object) drift.push(objectIsGone);
+  else if (record.retired) drift.push(deletionIsUnfinished);
   else if (drift.length === 0 && !site.store.keepsNoStatus && !isStatusTrue(object, survey)) {
     drift.push("the status of its DynamoModel object is out of date");
   }

@@ -1,5 +1,5 @@
+import type { Mark } from "../cluster/fleet.ts";
 import type { Effect } from "../cluster/worker-errors.ts";
-import type { Mark } from "./record.ts";
 
 /**
  * Whether the engine may have refused a load of this name, on a pod that doesn't list it. The next load then

@@ -4,8 +4,8 @@ import { goalOf, type Site, type WantedModel } from "./model.ts";
 import type { Placements } from "./placement/placer.ts";
 import { placementFor } from "./placement/placing.ts";
 import { plan, type Goal, type Placement, type PodView, type RolePlan } from "./plan.ts";
-import type { Entry } from "./record.ts";
-import { askPods, markOf, surveyOf, type Survey } from "./survey.ts";
+import { markOf, type Entry } from "./record.ts";
+import { askPods, surveyOf, type Survey } from "./survey.ts";
 
 export interface Observation {
   discovery: Discovery;

@@ -1,10 +1,12 @@
 import type { ModelObject } from "../cluster/models.ts";
+import { noStatusYet } from "../cluster/operator-graph.ts";
 import { sleep } from "../time.ts";
 import { surveyBase } from "./base-model.ts";
 import { goalOf, type Site, type WantedModel } from "./model.ts";
 import { plan } from "./plan.ts";
 import { progressLog, type Log } from "./progress.ts";
-import { askPods, describeSurvey, surveyOf, type Survey } from "./survey.ts";
+import { askPods, surveyOf, type Survey } from "./survey.ts";
+import { describeSurvey } from "./wording.ts";
 
 // With Dynamo's operator in charge, nothing here loads an adapter or writes to its object.
 
@@ -35,9 +37,7 @@ export async function surveyUnderOperator(
       ).then(({ views, discovery }) => surveyOf(goal, plan(goal, views, discovery)))
     : surveyBase(model, await fleet.discover(model.baseModelName));
   if (isFresh && survey.findings.length === 0) return survey;
-  const message = isFresh
-    ? condition.message
-    : "has written no status for this spec yet. Is it running, and watching this namespace?";
+  const message = isFresh ? condition.message : noStatusYet;
   return {
     ...survey,
     sufficient: survey.sufficient && isFresh,

@@ -11,8 +11,9 @@ import { isOperators, modelIn } from "./from-object.ts";
 import { inspect } from "./inspect.ts";
 import { siteOf, type Site } from "./model.ts";
 import type { PodView } from "./plan.ts";
-import { entriesIn, entryOf, recordOf, versionOf } from "./record.ts";
-import { askPods, markOf, nameSome, type Survey } from "./survey.ts";
+import { entriesIn, entryOf, markOf, recordOf, versionOf } from "./record.ts";
+import { askPods, type Survey } from "./survey.ts";
+import { nameSome } from "./wording.ts";
 
 // What `pulumi-dynamo status --json` prints. Users' scripts read these names.
 

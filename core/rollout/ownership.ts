@@ -7,6 +7,7 @@ import { changeRecord, type Claim, type Patience } from "./claim.ts";
 import type { WantedModel } from "./model.ts";
 import {
   entryOf,
+  isTrialName,
   recordOf,
   recordOfOther,
   versionOf,
@@ -154,6 +155,7 @@ export async function handOver(
   entry: Entry,
   patience: Patience,
 ): Promise<boolean> {
+  if (isTrialName(entry.name)) return false;
   const siblings = siblingsOf(model, await store.list());
   if (siblings.some((other) => holds(other, entry.name))) return true;
   const heir = siblings.find((other) => ownerOf(other) === model.owner && wants(other, entry.name));

@@ -1,7 +1,7 @@
 import type { Discovery, Endpoint } from "../cluster/discovery.ts";
+import type { Mark } from "../cluster/fleet.ts";
 import type { MinReady } from "../spec/fields.ts";
 import { mayBeTainted } from "./marks.ts";
-import type { Mark } from "./record.ts";
 import { roleGroupsOf, type RoleGroup } from "./roles.ts";
 
 /** The pods chosen for an adapter with `replicas`. */

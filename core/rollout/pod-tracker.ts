@@ -1,10 +1,9 @@
 import type { Endpoint } from "../cluster/discovery.ts";
-import type { Fleet } from "../cluster/fleet.ts";
+import type { Fleet, Mark } from "../cluster/fleet.ts";
 import { WorkerError } from "../cluster/worker-errors.ts";
-import type { Listing } from "../cluster/worker.ts";
+import { namesIn, type Listing } from "../cluster/worker.ts";
 import { markAfterLoad, type LoadResult } from "./marks.ts";
 import type { PodProblem, PodView } from "./plan.ts";
-import type { Mark } from "./record.ts";
 
 const firstRetryMs = 250;
 const longestRetryMs = 4000;
@@ -98,7 +97,7 @@ export class PodTracker implements PodView {
       const isUntried = !this.mark && !this.touched && this.#failures === 0;
       const recent = isUntried && maxAgeMs > 0 ? await this.#ask(maxAgeMs) : undefined;
       const listing = recent?.has(this.#name) === false ? recent : await this.#ask();
-      this.names = [...listing.keys()];
+      this.names = namesIn(listing);
       const version = listing.get(this.#name);
       this.listed = listing.has(this.#name);
       // What a sidecar says beats what we remember. Whether the name is ours still rests on the mark.

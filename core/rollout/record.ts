@@ -1,21 +1,10 @@
 import { randomBytes } from "node:crypto";
 import { z } from "zod";
+import type { Mark } from "../cluster/fleet.ts";
 import type { ModelObject } from "../cluster/models.ts";
 import { UserError } from "../errors.ts";
+import { parseJson } from "../json.ts";
 import { digest, keys } from "../names.ts";
-
-/**
- * What we have done to one pod under one adapter name. Dynamo never reveals a source, so this is the only
- * evidence of it. That a mark exists at all makes the name ours on that pod.
- */
-export interface Mark {
-  /** The container start that it speaks of. */
-  start: string;
-  /** The version that the pod holds if it lists the name. Undefined when that could be anything. */
-  version?: string;
-  /** Written before the load, whose outcome was never seen. */
-  pending?: boolean;
-}
 
 /** Stands for a source in records, which are readable by anyone who can read the object. */
 export function versionOf(uri: string): string {
@@ -111,12 +100,7 @@ export function recordOf(object: ModelObject | undefined, backup: Entry[] = []):
 
 function decodeRecord(object: ModelObject, text: string): ModelRecord {
   const where = `The annotation ${keys.record} of DynamoModel "${object.metadata.name}"`;
-  let json: unknown;
-  try {
-    json = JSON.parse(text);
-  } catch {
-    // Reported below, with any other damage.
-  }
+  const json = parseJson(text);
   const record = recordSchema.safeParse(json).data;
   if (record) return record;
   if (z.object({ format: z.number().gt(recordFormat) }).safeParse(json).success) {
@@ -164,4 +148,8 @@ export function withoutEntry(record: ModelRecord, name: string): ModelRecord {
 export function withEntry(record: ModelRecord, name: string, fields: Partial<Entry>): ModelRecord {
   const entry = { pods: {}, ...entryOf(record, name), ...fields, name };
   return { ...record, adapters: [...withoutEntry(record, name).adapters, entry] };
+}
+
+export function markOf(marks: Entry["pods"], pod: string): Mark | undefined {
+  return Object.hasOwn(marks, pod) ? marks[pod] : undefined;
 }

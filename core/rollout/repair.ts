@@ -1,9 +1,9 @@
 import type { ModelObject } from "../cluster/models.ts";
 import { sleep } from "../time.ts";
 import { bring, type Arrival } from "./bring.ts";
-import { withClaim } from "./claim.ts";
+import { patienceFor, withClaim } from "./claim.ts";
 import type { Site, Turn, WantedModel } from "./model.ts";
-import { progressLog, type Log } from "./progress.ts";
+import type { Log } from "./progress.ts";
 import { isTrialName } from "./record.ts";
 import { withSecretSources } from "./secret-source.ts";
 import type { Survey } from "./survey.ts";
@@ -26,7 +26,7 @@ export function repair(
   object: ModelObject,
   log: Log,
 ): Promise<Survey> {
-  const patience = { deadline: Date.now() + model.timeoutMs, onWait: progressLog(log) };
+  const patience = patienceFor(model, log);
   return withClaim(site.store, { object, backup: [], retired: false }, patience, async (claim) => {
     const fleet = model.sourceIsSecret ? withSecretSources(site.fleet) : site.fleet;
     const turn = { site: { ...site, fleet }, model, claim, patience, log };
@@ -52,7 +52,7 @@ export async function keepingWarm<T>(
   const ended = new AbortController();
   async function warm(serving: string): Promise<void> {
     while (!ended.signal.aborted) {
-      const { endpoints } = await turn.site.fleet.discover(turn.model.baseModelName);
+      const { endpoints } = await turn.site.fleet.discover(turn.model.baseModelName, lookEveryMs);
       if (endpoints.some(({ warming, starting }) => warming && !starting))
         await refill({ ...turn, log: () => undefined }, serving, { keepsOtherVersions: true });
       await sleep(lookEveryMs, ended.signal);

@@ -1,10 +1,10 @@
 import { z } from "zod";
-import { parseJson } from "../cluster/http.ts";
 import type { ModelObject } from "../cluster/models.ts";
+import { parseJson } from "../json.ts";
 import { keys } from "../names.ts";
 import type { Inspection } from "./inspect.ts";
 import { versionOf } from "./record.ts";
-import { nameSome } from "./survey.ts";
+import { nameSome } from "./wording.ts";
 
 const mostFindings = 8;
 

@@ -3,16 +3,16 @@ import { UserError } from "../errors.ts";
 import { registryKey } from "../names.ts";
 import { awaitBase } from "./base-model.ts";
 import { changeSource, type Change } from "./change.ts";
-import { withClaim } from "./claim.ts";
+import { patienceFor, withClaim } from "./claim.ts";
 import { orderOf, type Memory, type Site, type Turn, type WantedModel } from "./model.ts";
 import { awaitOperator } from "./operator-model.ts";
 import { inTurnFor, takeName } from "./ownership.ts";
-import { progressLog, type Log } from "./progress.ts";
+import type { Log } from "./progress.ts";
 import { isTrialName, type Entry } from "./record.ts";
 import { withSecretSources } from "./secret-source.ts";
 import { publishStatus } from "./status.ts";
-import { describeShortfall, summarize } from "./survey.ts";
 import { unloadName } from "./unload.ts";
+import { describeShortfall, summarize } from "./wording.ts";
 
 export interface RolloutResult extends Omit<Change, "rollback"> {
   /** The object's record, for the stack's state to keep a copy of. */
@@ -59,7 +59,7 @@ export async function rollOut(
   }
 
   await site.drains?.mend(model.baseModelName, model.drainTimeMs);
-  const patience = { deadline: Date.now() + model.timeoutMs, onWait: progressLog(log) };
+  const patience = patienceFor(model, log);
   const start = { object, backup: memory.backup, retired: false, order: orderOf(model, source, object) };
   return withClaim(site.store, start, patience, async (claim) => {
     const fleet = model.sourceIsSecret ? withSecretSources(site.fleet) : site.fleet;

@@ -5,7 +5,7 @@ import { keys, mainContainerName } from "../names.ts";
 import { sleep } from "../time.ts";
 import { showLogs } from "./graph-readiness.ts";
 import { progressLog, type Log } from "./progress.ts";
-import { summarize } from "./survey.ts";
+import { headed } from "./wording.ts";
 
 const pollMs = 500;
 /** How long something may outstay its grace period. */
@@ -55,7 +55,7 @@ export async function awaitRemoval(api: KubeApi, namespace: string, name: string
         pods.map((pod) => ({ ...pod, fault })),
         log,
       );
-      throw new UserError(["Its deletion is stuck.", ...summarize(findings)].join("\n  "));
+      throw new UserError(headed("Its deletion is stuck.", findings));
     }
     progress(`waiting for ${pods.length} pod(s) to end`);
     await sleep(pollMs);

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { ObjectEvent } from "../cluster/events.ts";
 import type { Condition, ModelObject, ModelStatus, ModelStore } from "../cluster/models.ts";
+import { inWholeSeconds } from "../time.ts";
 import type { Survey } from "./survey.ts";
 
 // The types, reasons and messages are those of Dynamo's operator, for the tools that watch for them.
@@ -65,7 +66,7 @@ export function statusOf(
     const before = object.status?.conditions.find(
       (old) => old.type === verdict.type && old.status === status,
     );
-    const lastTransitionTime = before?.lastTransitionTime ?? now.toISOString().replace(/\.\d+Z$/, "Z");
+    const lastTransitionTime = before?.lastTransitionTime ?? inWholeSeconds(now);
     return { ...verdict, status, lastTransitionTime, observedGeneration: object.metadata.generation };
   });
   return { endpoints, readyEndpoints, totalEndpoints: endpoints.length, conditions };

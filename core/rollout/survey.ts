@@ -1,9 +1,7 @@
 import type { Discovery, Endpoint } from "../cluster/discovery.ts";
-import type { Fleet } from "../cluster/fleet.ts";
-import { formatDuration } from "../time.ts";
+import type { Fleet, Mark } from "../cluster/fleet.ts";
 import { holdingOf, type Goal, type PodView, type RolePlan } from "./plan.ts";
 import { PodTracker } from "./pod-tracker.ts";
-import type { Entry, Mark } from "./record.ts";
 import type { RoleGroup } from "./roles.ts";
 
 /** The true state of one model at one moment. Outputs, status and messages are all made from it. */
@@ -153,50 +151,5 @@ export async function askPods(
   return { discovery, views: trackers };
 }
 
-export function markOf(marks: Entry["pods"], pod: string): Mark | undefined {
-  return Object.hasOwn(marks, pod) ? marks[pod] : undefined;
-}
-
-const mostSubjectsNamed = 8;
-const mostLines = 6;
-
-export function nameSome(names: string[]): string {
-  const more = names.length > mostSubjectsNamed ? ` and ${names.length - mostSubjectsNamed} more` : "";
-  return names.slice(0, mostSubjectsNamed).join(", ") + more;
-}
-
-/** One line for each distinct message, naming its pods. Short enough for state, events and gRPC errors. */
-export function summarize(findings: Survey["findings"]): string[] {
-  const lines = [...Map.groupBy(findings, ({ message }) => message)].map(
-    ([message, group]) => `${nameSome(group.map(({ subject }) => subject))}: ${message}`,
-  );
-  return lines.length > mostLines
-    ? [...lines.slice(0, mostLines), `and ${lines.length - mostLines} more causes`]
-    : lines;
-}
-
-export function describeSurvey({
-  ready,
-  desired,
-  findings,
-}: Pick<Survey, "ready" | "desired" | "findings">): string {
-  return [`${ready} of ${desired} pods ready`, ...summarize(findings)].join("; ");
-}
-
-/** The message for a wait that has ended with too few pods. */
-export function describeShortfall(
-  survey: Pick<Survey, "ready" | "desired" | "required" | "findings">,
-  waitedMs?: number,
-): string {
-  const { ready, desired, required, findings } = survey;
-  const after = waitedMs === undefined ? "" : ` after ${formatDuration(waitedMs)}`;
-  const remedy =
-    required > desired && desired > 0
-      ? ["minReady is more than there are pods. Lower it, or add workers."]
-      : [];
-  return [
-    `${ready} of ${desired} pods ready${after}, and ${required} must be${ready >= required && ready < desired ? ", enough in each role" : ""}.`,
-    ...summarize(findings),
-    ...remedy,
-  ].join("\n  ");
-}
+export const readyPods = ({ endpoints }: Survey): string[] =>
+  endpoints.filter(({ ready }) => ready).map(({ pod }) => pod);

@@ -6,15 +6,16 @@ import { UserError } from "../errors.ts";
 import { keeperName } from "../names.ts";
 import { formatDuration, sleep } from "../time.ts";
 import { earlierSource } from "./change.ts";
-import { changeRecord } from "./claim.ts";
+import { changeRecord, patienceFor } from "./claim.ts";
 import type { Inspection } from "./inspect.ts";
 import { isHeld } from "./lease.ts";
 import { orderOf, type Memory, type WantedModel } from "./model.ts";
 import { progressLog, type Log } from "./progress.ts";
-import { entriesIn, entryOf, recordOf, versionOf } from "./record.ts";
+import { entriesIn, entryOf, markOf, recordOf, versionOf } from "./record.ts";
 import { reportOn, type Report } from "./report.ts";
 import type { RolloutResult } from "./roll-out.ts";
-import { markOf, nothingSeen } from "./survey.ts";
+import { nothingSeen } from "./survey.ts";
+import { deletionIsUnfinished, objectIsGone } from "./wording.ts";
 
 // For a run with no route to the pods: it writes its order, and the keeper carries that out with the same engine.
 
@@ -66,7 +67,7 @@ async function ask(
   const { object, memory, retired } = start;
   const request = randomUUID();
   const order = orderOf({ ...model, request }, model.source, object);
-  const patience = { deadline: Date.now() + model.timeoutMs, onWait: progressLog(log) };
+  const patience = patienceFor(model, log);
   await changeRecord(
     cluster.store,
     object,
@@ -118,7 +119,7 @@ export async function retireThroughKeeper(
   }
   // A keeper that never started mustn't hold up the delete of what it never loaded.
   if (!isOnPods && !(await isKept(cluster))) {
-    const patience = { deadline: Date.now() + model.timeoutMs, onWait: progressLog(log) };
+    const patience = patienceFor(model, log);
     await changeRecord(cluster.store, object, (live) => ({ ...recordOf(live), retired: true }), patience);
     return;
   }
@@ -141,8 +142,8 @@ export async function inspectThroughKeeper(
     rolledBack: false,
     backup,
   });
-  if (!object) return unknown("its DynamoModel object is gone");
-  if (retired) return unknown("its deletion was begun and not finished");
+  if (!object) return unknown(objectIsGone);
+  if (retired) return unknown(deletionIsUnfinished);
   if (!(await isKept(cluster))) return unknown(`${noKeeper}, so what the pods hold isn't known`);
   const isCurrent =
     report?.answer.request === order?.request &&

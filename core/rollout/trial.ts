@@ -5,9 +5,10 @@ import type { Placement, PodView } from "./plan.ts";
 import { progressLog } from "./progress.ts";
 import { newTrialName } from "./record.ts";
 import { confirm } from "./serving-path.ts";
-import { summarize, type Survey } from "./survey.ts";
+import type { Survey } from "./survey.ts";
 import { unloadName } from "./unload.ts";
 import { Vigil } from "./vigil.ts";
+import { summarize } from "./wording.ts";
 
 const mostPodsTried = 3;
 

@@ -2,14 +2,14 @@ import type { Fleet } from "../cluster/fleet.ts";
 import type { ModelObject } from "../cluster/models.ts";
 import { UserError } from "../errors.ts";
 import { removeAdapterService } from "./placement/adapter-service.ts";
-import { withClaim } from "./claim.ts";
+import { patienceFor, withClaim } from "./claim.ts";
 import { converge, stragglerGraceMs } from "./converge.ts";
 import { mayBeTainted } from "./marks.ts";
 import type { Memory, Site, Turn, WantedModel } from "./model.ts";
 import { handOver, inTurnFor } from "./ownership.ts";
 import { progressLog, type Log } from "./progress.ts";
-import { entryOf, isTrialName, withEntry, withoutEntry, type Entry } from "./record.ts";
-import { markOf, summarize } from "./survey.ts";
+import { entryOf, isTrialName, markOf, withEntry, withoutEntry, type Entry } from "./record.ts";
+import { summarize } from "./wording.ts";
 
 /** An unload waits for running requests, and finishes even if we hang up. So there is no need to stay long. */
 const longestUnloadMs = 60_000;
@@ -103,7 +103,7 @@ export async function retire(
   // The operator unloads by its finalizer.
   if (model.modelType !== "lora" || model.operator) return;
   await site.drains?.mend(model.baseModelName, model.drainTimeMs);
-  const patience = { deadline: Date.now() + model.timeoutMs, onWait: progressLog(log) };
+  const patience = patienceFor(model, log);
   await withClaim(site.store, { object, backup: memory.backup, retired: true }, patience, async (claim) => {
     const turn = { site, model, claim, patience, log };
     for (const { name } of claim.record.adapters) await unloadName(turn, name);

@@ -1,6 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { parseJson } from "../cluster/http.ts";
-import { isMap } from "../spec/forms.ts";
+import { isMap, parseJson } from "../json.ts";
 import { adapterConfig } from "./adapter-files.ts";
 import { PermanentError } from "./source.ts";
 

@@ -7,14 +7,14 @@ import {
   S3Client,
   S3ServiceException,
 } from "@aws-sdk/client-s3";
+import { isPermanentStatus } from "../errors.ts";
 import {
-  type Access,
   ChangedError,
-  isPermanentStatus,
   NoCredentialsError,
   PassingError,
   PermanentError,
   silenceMs,
+  type Access,
   type SourceFile,
 } from "./source.ts";
 import { s3EndpointOf } from "./s3-endpoint.ts";

@@ -53,10 +53,6 @@ export interface Access {
 /** A source that is silent for this long is taken to be cut off. */
 export const silenceMs = 60_000;
 
-export function isPermanentStatus(status: number): boolean {
-  return status >= 300 && status < 500 && status !== 408 && status !== 429;
-}
-
 const volumeFaults: Record<string, string> = {
   ENOSPC: "The volume is full. Give it more space.",
   EDQUOT: "The volume is full. Give it more space.",

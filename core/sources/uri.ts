@@ -5,6 +5,9 @@ export type Scheme = (typeof schemes)[number];
 
 const supported = "Use hf://org/repo@revision, s3://bucket/prefix, https://host/folder or file:///folder.";
 
+/** Its groups are the repository and the revision. */
+export const hfUri = /^hf:\/\/(\w[\w.-]*\/\w[\w.-]*)(?:@(\S+))?$/;
+
 function withoutQuery(uri: string): string {
   return uri.startsWith("https://") ? uri.replace(/[?#].*/, "") : uri;
 }
@@ -18,6 +21,11 @@ export function hasDotSegment(uri: string): boolean {
   return /[/\\](\.\.?)([/\\;?#@]|$)/.test(withoutQuery(uri).replace(/%(2e|2f|5c)/gi, decodeURIComponent));
 }
 
+/** In `hf://repo@revision`, which lacks its organisation, the `@` is no sign of one. */
+export function hasCredential(uri: string): boolean {
+  return /^\w+:\/\/[^/]*@/.test(withoutQuery(uri)) && !/^hf:\/\/[^/]*$/.test(uri);
+}
+
 /** Refuses a URI that could name one place to `isAllowed` and another to whoever opens it. */
 export function schemeOf(uri: string): Scheme {
   const scheme = schemes.find((name) => uri.startsWith(`${name}://`));
@@ -26,7 +34,7 @@ export function schemeOf(uri: string): Scheme {
     throw new PermanentError("The source has white space at an end, or a line break. Remove it.");
   if (hasDotSegment(uri))
     throw new PermanentError("The source has . or .. in its path. Write the path in full.");
-  if (scheme !== "hf" && /^\w+:\/\/[^/]*@/.test(withoutQuery(uri)))
+  if (hasCredential(uri))
     throw new PermanentError("The source holds a user name or password. Credentials can't go in a URI.");
   return scheme;
 }

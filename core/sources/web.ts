@@ -1,10 +1,10 @@
 import { type Dispatcher, EnvHttpProxyAgent, request } from "undici";
+import { isPermanentStatus } from "../errors.ts";
 import {
-  type Excerpt,
-  isPermanentStatus,
   PassingError,
   PermanentError,
   silenceMs,
+  type Excerpt,
   type SourceFile,
   type Span,
 } from "./source.ts";

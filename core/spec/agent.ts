@@ -63,10 +63,6 @@ export const agentEnv = {
   settings: "PULUMI_DYNAMO_AGENT",
   /** The engine's API key. The sidecar sends it to the engine, and demands it on both of its ports. */
   apiKey: "PULUMI_DYNAMO_API_KEY",
-  /** SGLang's `--admin-api-key`, where it has one. */
-  adminKey: "PULUMI_DYNAMO_ADMIN_KEY",
-  hfToken: "HF_TOKEN",
-  hfEndpoint: "HF_ENDPOINT",
 } as const;
 
 /** Carries the bare API key to the load port. Kubernetes' pod proxy drops `Authorization`. */
@@ -174,3 +170,6 @@ export type ErrorExtras = z.output<typeof errorExtrasSchema>;
 
 /** `pull` ends with one of these, after a last log line that gives the cause. */
 export const pullExitCodes = { passing: 1, permanent: 2 } as const;
+
+/** Where each engine answers 200 once it is ready. The probes and the sidecar must agree on it. */
+export const healthPaths = { vllm: "/health", sglang: "/health", nim: "/v1/health/ready" };

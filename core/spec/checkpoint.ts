@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
 import { z } from "zod";
+import { digest } from "../names.ts";
 import { backends } from "./command.ts";
 import { despiteOtherFaults, text } from "./fields.ts";
 import { closedObject } from "./problems.ts";
@@ -76,5 +76,5 @@ export function checkpointHash(identity: CheckpointIdentity): string {
     ["maxModelLen", maxModelLen ? String(maxModelLen) : undefined],
     ["extraParameters", extras.length > 0 ? goObject(extras) : undefined],
   ]);
-  return createHash("sha256").update(json).digest("hex").slice(0, 16);
+  return digest(json, 16);
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { isMap, withoutUnset } from "../json.ts";
 import { namespaceName, reach } from "./fields.ts";
-import { eitherForm, isMap } from "./forms.ts";
+import { eitherForm } from "./forms.ts";
 import { graphSettings } from "./graph.ts";
 import { keeperSettings } from "./keeper.ts";
 import { readManifests } from "./manifest/read.ts";
@@ -129,7 +130,7 @@ export function readConfig(
   const listed = readManifests(config.manifests, { baseDir, namespace, operator });
   const graphs = [...declaredIn("graphs"), ...listed.graphs].map((graph) => {
     const own = entries.safeParse(graph.input).data;
-    return own ? { ...graph, input: { ...graphDefaults, ...own } } : graph;
+    return own ? { ...graph, input: { ...graphDefaults, ...withoutUnset(own) } } : graph;
   });
   const models = [...declaredIn("models"), ...listed.models];
   const servers = declaredIn("servers");

@@ -1,4 +1,4 @@
-import { flagsOf, type Flags } from "./command/flags.ts";
+import { flagsOf } from "./command/flags.ts";
 
 /** The engines that are set up through their command line. */
 export type FlagEngine = "vllm" | "sglang";
@@ -48,7 +48,7 @@ const spellings = {
 
 type FlagName = keyof typeof spellings.vllm | keyof typeof spellings.sglang;
 
-function spellingsOf(engine: FlagEngine, name: FlagName): string[] {
+export function spellingsOf(engine: FlagEngine, name: FlagName): string[] {
   return (spellings[engine] as Partial<Record<FlagName, string[]>>)[name] ?? [];
 }
 
@@ -61,7 +61,8 @@ export interface OwnFlags {
   isOff(name: FlagName): boolean;
 }
 
-function ownFlags(engine: FlagEngine, flags: Flags): OwnFlags {
+export function ownFlagsIn(engine: FlagEngine, words: readonly string[]): OwnFlags {
+  const flags = flagsOf(words);
   const all = Object.values<string[]>(spellings[engine]).flat();
   // Python's argparse takes any start of a flag that fits no other.
   const withShortened = (flag: string): string[] =>
@@ -76,10 +77,6 @@ function ownFlags(engine: FlagEngine, flags: Flags): OwnFlags {
     value: (name) => flags.flag(...forms(name)),
     isOff: (name) => flags.hasFlag(...forms(name).filter((form) => form.startsWith("--no-"))),
   };
-}
-
-export function ownFlagsIn(engine: FlagEngine, words: readonly string[]): OwnFlags {
-  return ownFlags(engine, flagsOf(words));
 }
 
 /** A flag's values; `true` for one that takes none. A flag that is false or undefined is left out. */

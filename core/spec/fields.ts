@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { isMap } from "../json.ts";
 
 const dnsLabel = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/;
 
@@ -106,6 +107,13 @@ export type Reach = z.output<typeof reach>;
 
 /** Lets a check across fields run although another field is at fault, so that all faults show at once. */
 export const despiteOtherFaults = {
-  when: ({ value }: { value: unknown }): boolean =>
-    typeof value === "object" && value !== null && !Array.isArray(value),
+  when: ({ value }: { value: unknown }): boolean => isMap(value),
 };
+
+export const nonEmpty = z.string().min(1);
+
+export const anyObject = z.record(z.string(), z.unknown());
+
+export const named = z.looseObject({ name: nonEmpty });
+
+export const quantities = z.record(z.string(), quantity);

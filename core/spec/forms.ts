@@ -1,9 +1,6 @@
 import { z } from "zod";
+import { isMap } from "../json.ts";
 import { parse } from "./problems.ts";
-
-export function isMap(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
 
 /** The forms behind each schema that `eitherForm` has made, for the JSON Schema. */
 export const formsOf = new WeakMap<object, z.ZodType[]>();

@@ -1,9 +1,8 @@
-import { multinodeFault } from "../render/multinode/launch.ts";
-import { multinodeRequestOf } from "../render/multinode-request.ts";
-import { strategyOf } from "../render/strategy.ts";
+import { multinodeFault } from "./multinode/launch.ts";
+import { multinodeRequestOf } from "./multinode/request.ts";
 import type { GraphSpec } from "./graph.ts";
 import { faultsWithoutOperator, graphFaultsWithOperator } from "./operator-only.ts";
-import { formatPath, parse, type Path, type Problem } from "./problems.ts";
+import { below, fault, formatPath, parse, type Path, type Problem } from "./problems.ts";
 import {
   backendOf,
   discoveryBackendOf,
@@ -13,6 +12,7 @@ import {
   workerCommandOf,
 } from "./service-facts.ts";
 import { strategy, type ServiceSpec } from "./service.ts";
+import { strategyOf, stuckStrategy } from "./strategy.ts";
 
 // Faults between the fields of one graph.
 
@@ -52,21 +52,14 @@ function strategyFaults(graph: GraphSpec, service: ServiceSpec, path: Path): Pro
       message: `the nvidia.com/deployment-* annotation for ${formatPath([key ?? ""])} ${message}`,
     }));
   }
-  const at = [...path, "strategy"];
-  if (chosen.type === "Recreate") {
-    return isMultinode(service)
-      ? [{ path: at, message: "a LeaderWorkerSet can't Recreate. Set maxUnavailable to 100% instead." }]
-      : [];
-  }
-  const isStuck = parseInt(chosen.maxSurge) === 0 && parseInt(chosen.maxUnavailable) === 0;
-  return isStuck
-    ? [
-        {
-          path: at,
-          message: "with maxSurge and maxUnavailable both 0, no pod could ever be replaced. Raise one.",
-        },
-      ]
-    : [];
+  return below(path, [
+    ...fault(
+      chosen.type === "Recreate" && isMultinode(service),
+      "strategy",
+      "a LeaderWorkerSet can't Recreate. Set maxUnavailable to 100% instead.",
+    ),
+    ...stuckStrategy(chosen),
+  ]);
 }
 
 function multinodeFaults(graph: GraphSpec, service: ServiceSpec, path: Path): Problem[] {

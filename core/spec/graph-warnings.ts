@@ -1,5 +1,5 @@
-import { multinodeRequestOf } from "../render/multinode-request.ts";
-import { followersServe } from "../render/multinode/launch.ts";
+import { multinodeRequestOf } from "./multinode/request.ts";
+import { followersServe } from "./multinode/launch.ts";
 import { checkpointHash } from "./checkpoint.ts";
 import type { GraphSpec } from "./graph.ts";
 import type { Path, Problem } from "./problems.ts";

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { backends } from "./command/invocations.ts";
 import { despiteOtherFaults, duration, minReady, quantity, text, userMetadata } from "./fields.ts";
 import { envList } from "./pod.ts";
 import { closedObject } from "./problems.ts";
@@ -76,7 +77,7 @@ export const graphSchema = closedObject({
    * Needed only where the command doesn't show it, and refused if it shows another.
    * @default from the command
    */
-  backendFramework: z.enum(["vllm", "sglang", "trtllm"]).optional(),
+  backendFramework: z.enum(backends).optional(),
   /** The claims that services mount. @default none */
   pvcs: z.array(claim).optional(),
   /** Replaces the pods with no other change. @default none */

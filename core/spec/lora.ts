@@ -24,6 +24,7 @@ export type LoraLimits = z.output<z.ZodObject<typeof loraLimits>>;
 /** vLLM's default. SGLang has none, and gets the same. */
 const defaultRank = 16;
 const vllmRanks = [1, 8, 16, 32, 64, 128, 256, 320, 512];
+export const highestVllmRank = Math.max(...vllmRanks);
 
 export function rankFor(engine: FlagEngine, { maxRank = defaultRank }: LoraLimits): number {
   return (engine === "vllm" ? vllmRanks.find((rank) => rank >= maxRank) : undefined) ?? maxRank;
@@ -76,7 +77,11 @@ export function loraFaults(engine: FlagEngine, lora: LoraLimits, own: OwnFlags, 
   const ownRank = own.value("maxRank");
   return [
     ...turnedOff,
-    ...fault(rankFor(engine, lora) > 512, "vLLM takes no rank over 512.", "maxRank"),
+    ...fault(
+      rankFor(engine, lora) > highestVllmRank,
+      `vLLM takes no rank over ${highestVllmRank}.`,
+      "maxRank",
+    ),
     ...fault(
       ownRank !== undefined && !vllmRanks.includes(Number(ownRank)),
       `vLLM's --max-lora-rank must be one of ${vllmRanks.join(", ")}. Remove the flag; lora.maxRank is rounded up.`,

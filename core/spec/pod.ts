@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { quantity, text } from "./fields.ts";
+import { anyObject, named, quantities, text } from "./fields.ts";
 import { closedObject } from "./problems.ts";
 
 /** Fields that go to Kubernetes as they are: their names are checked here, their values by the API server. */
@@ -7,9 +7,6 @@ function passedThrough<Name extends string>(...names: Name[]): Record<Name, z.Zo
   const entries = names.map((name) => [name, z.unknown().optional()]);
   return Object.fromEntries(entries) as Record<Name, z.ZodOptional<z.ZodUnknown>>;
 }
-
-const anyObject = z.record(z.string(), z.unknown());
-const named = z.looseObject({ name: z.string().min(1) });
 
 const envVar = closedObject({
   name: z.string().min(1),
@@ -39,8 +36,6 @@ export const probe = closedObject({
   terminationGracePeriodSeconds: z.int().min(1).optional(),
 });
 export type Probe = z.output<typeof probe>;
-
-const quantities = z.record(z.string(), quantity);
 
 const mainContainer = closedObject({
   name: z.string().optional(),
@@ -97,3 +92,7 @@ export const extraPodSpec = closedObject({
   ...passedThrough("shareProcessNamespace", "subdomain", "terminationGracePeriodSeconds", "tolerations"),
   ...passedThrough("topologySpreadConstraints"),
 });
+
+export function fromField(name: string, fieldPath: string): EnvVar {
+  return { name, valueFrom: { fieldRef: { fieldPath } } };
+}

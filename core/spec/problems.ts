@@ -109,3 +109,7 @@ export function formatProblems(problems: readonly Problem[]): string {
 export function fault(isAtFault: unknown, setting: string, message: string): Problem[] {
   return isAtFault ? [{ path: setting.split("."), message }] : [];
 }
+
+export function below(root: Path, problems: Problem[]): Problem[] {
+  return problems.map(({ path, message }) => ({ path: [...root, ...path], message }));
+}

@@ -1,12 +1,11 @@
-import { mainContainerName, pullerName, sidecarName } from "../names.ts";
+import { defaultGpuType, mainContainerName, pullerName, sidecarName } from "../names.ts";
 import { agentPaths, agentPorts, engineHost } from "./agent.ts";
 import { repeats } from "./conflicts.ts";
 import { loraFaults } from "./lora.ts";
-import { fault, parse, type Path, type Problem } from "./problems.ts";
+import { below, fault, parse, type Path, type Problem } from "./problems.ts";
 import { mountSource } from "./server-docker.ts";
 import {
   commandMentions,
-  defaultGpuType,
   downloaderOf,
   engineDefaults,
   getsOurFlags,
@@ -26,6 +25,7 @@ import { inapplicableSettings, settingAt } from "./server-scope.ts";
 import { weightsFaults } from "./server-weights-check.ts";
 import type { ServerSpec } from "./server.ts";
 import { sourceUri } from "./source.ts";
+import { stuckStrategy } from "./strategy.ts";
 
 // Faults between the fields of one server. Paths here start at the server.
 
@@ -176,11 +176,7 @@ function podFaults(server: ServerSpec): Problem[] {
       "sharedMemory",
       "is disabled, yet has a size. Keep one.",
     ),
-    ...fault(
-      parseInt(strategy?.maxSurge ?? "") === 0 && parseInt(strategy?.maxUnavailable ?? "") === 0,
-      "strategy",
-      "with maxSurge and maxUnavailable both 0, no pod could ever be replaced. Raise one.",
-    ),
+    ...stuckStrategy(strategy ?? {}),
     ...fault(
       typeof minReady === "number" && replicas > 0 && minReady > replicas,
       "minReady",
@@ -230,10 +226,6 @@ const checks = [
   ...[inapplicableSettings, missingSettings, weightsFaults, unreachedFlags, toolFaults],
   ...[gpuFaults, keyFaults, sidecarFaults, podFaults, dockerFaults],
 ];
-
-function below(root: Path, problems: Problem[]): Problem[] {
-  return problems.map(({ path, message }) => ({ path: [...root, ...path], message }));
-}
 
 export function serverFaults(server: ServerSpec, path: Path): Problem[] {
   return below(

@@ -1,4 +1,4 @@
-import { baseModelHash, workloadName } from "../names.ts";
+import { baseModelHash, serverServiceName, workloadName } from "../names.ts";
 import { PermanentError } from "../sources/source.ts";
 import { isAllowed } from "../sources/uri.ts";
 import { hashCollisionMessage, repeats } from "./conflicts.ts";
@@ -13,12 +13,12 @@ function nameFaults(servers: readonly ServerOutline[], graphs: readonly GraphOut
   const workloads = graphs.flatMap(({ name, path, services }) =>
     services.map(({ key }) => ({ name: workloadName(name, key), path: [...path, "services", key] })),
   );
-  const taken = repeats([...workloads, ...servers], ({ name }) => name)
+  const taken = repeats([...workloads, ...servers], ({ name }) => serverServiceName(name))
     .filter(([server]) => "target" in server)
-    .map(([{ name, path }, first]) => ({
-      path,
-      message: `its Deployment, "${name}", is also that of ${formatPath(first.path)}. Rename one.`,
-    }));
+    .map(([{ name, path }, first]) => {
+      const shared = name === first.name ? `Deployment, "${name}"` : `Service, "${serverServiceName(name)}"`;
+      return { path, message: `its ${shared}, is also that of ${formatPath(first.path)}. Rename one.` };
+    });
   const tooLong = servers
     .filter(({ name }) => name.length > longestName)
     .map(({ path }) => ({

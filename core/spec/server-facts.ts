@@ -1,4 +1,5 @@
-import { agentPorts } from "./agent.ts";
+import { defaultGpuType } from "../names.ts";
+import { agentPorts, healthPaths } from "./agent.ts";
 import { argvOf, scriptIndex } from "./command/invocations.ts";
 import { commandsOf } from "./command/shell-values.ts";
 import { ownFlagsIn, type FlagEngine, type OwnFlags } from "./engine-flags.ts";
@@ -19,18 +20,18 @@ export const engineDefaults: Record<Engine, EngineDefaults> = {
   vllm: {
     image: "vllm/vllm-openai:v0.31.0",
     command: ["vllm", "serve"],
-    healthPath: "/health",
+    healthPath: healthPaths.vllm,
     user: 2000,
     group: 0,
   },
   sglang: {
     image: "lmsysorg/sglang:v0.5.19",
     command: ["python3", "-m", "sglang.launch_server"],
-    healthPath: "/health",
+    healthPath: healthPaths.sglang,
   },
   nim: {
     image: "nvcr.io/nim/nvidia/llm-nim:1.13.1",
-    healthPath: "/v1/health/ready",
+    healthPath: healthPaths.nim,
     user: 1000,
     group: 2000,
   },
@@ -39,8 +40,6 @@ export const engineDefaults: Record<Engine, EngineDefaults> = {
 
 /** Holds the folder of the weights, where no flag of ours names it. */
 export const modelPathVariable = "MODEL_PATH";
-
-export const defaultGpuType = "nvidia.com/gpu";
 
 type Launched = Pick<ServerSpec, "engine" | "command" | "args">;
 
@@ -213,3 +212,8 @@ export function portsOf(server: ServerSpec): { engine: number; inference: number
 export function healthPathOf({ engine, healthPath }: ServerSpec): string {
   return healthPath ?? engineDefaults[engine].healthPath ?? "/";
 }
+
+/** The variable in which the engine gets its key. SGLang reads none, so there the flag refers to it. */
+export const apiKeyVariables = { vllm: "VLLM_API_KEY", sglang: "SGLANG_API_KEY" };
+
+export const nimRankVariable = "NIM_MAX_LORA_RANK";

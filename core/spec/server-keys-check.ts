@@ -1,6 +1,6 @@
 import { flagsOf } from "./command/flags.ts";
 import { fault, type Problem } from "./problems.ts";
-import { isCredential, ownEnvOf, ownFlagsOf, ownWordsOf } from "./server-facts.ts";
+import { apiKeyVariables, isCredential, ownEnvOf, ownFlagsOf, ownWordsOf } from "./server-facts.ts";
 import type { ServerSpec } from "./server.ts";
 
 /** `$(VAR)` keeps a key out of the pod's template. */
@@ -20,10 +20,10 @@ export function keyFaults(server: ServerSpec): Problem[] {
   const { apiKey, hfToken, ngcApiKey, lora, env = [], target } = server;
   const own = ownFlagsOf(server);
   const isInEnv = (name: string): boolean => env.some((variable) => variable.name === name);
-  const keyInEnv = ownEnvOf(server).find(({ name }) => name === "VLLM_API_KEY");
+  const keyInEnv = ownEnvOf(server).find(({ name }) => name === apiKeyVariables.vllm);
   const noSecrets = "Docker has no Kubernetes Secrets. Give the value itself, as a Pulumi secret.";
   const keys = [
-    ["apiKey", apiKey, server.engine === "sglang" ? "SGLANG_API_KEY" : "VLLM_API_KEY"],
+    ["apiKey", apiKey, apiKeyVariables[server.engine === "sglang" ? "sglang" : "vllm"]],
     ["hfToken", hfToken, "HF_TOKEN"],
     ["ngcApiKey", ngcApiKey, "NGC_API_KEY"],
   ] as const;
@@ -35,7 +35,7 @@ export function keyFaults(server: ServerSpec): Problem[] {
     ...fault(target === "docker" && env.some(({ valueFrom }) => valueFrom), "env", noSecrets),
     ...keysInFlags(server),
     ...fault(
-      server.engine === "sglang" && isInEnv("SGLANG_API_KEY") && !apiKey && !own.has("apiKey"),
+      server.engine === "sglang" && isInEnv(apiKeyVariables.sglang) && !apiKey && !own.has("apiKey"),
       "env",
       "SGLang doesn't read SGLANG_API_KEY, and would ask for no key. Set apiKey.",
     ),

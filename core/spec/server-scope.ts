@@ -1,4 +1,4 @@
-import { isMap } from "./forms.ts";
+import { isMap } from "../json.ts";
 import type { Problem } from "./problems.ts";
 import type { Engine, ServerSpec, Target } from "./server.ts";
 

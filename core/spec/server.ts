@@ -1,6 +1,18 @@
 import { z } from "zod";
-import { baseModelName, duration, minReady, quantity, text, userMetadata } from "./fields.ts";
-import { eitherForm, isMap, switchable } from "./forms.ts";
+import { isMap } from "../json.ts";
+import {
+  anyObject,
+  baseModelName,
+  duration,
+  minReady,
+  named,
+  nonEmpty,
+  quantities,
+  quantity,
+  text,
+  userMetadata,
+} from "./fields.ts";
+import { eitherForm, switchable } from "./forms.ts";
 import { loraLimits } from "./lora.ts";
 import { envList, probe, type EnvVar } from "./pod.ts";
 import { closedObject } from "./problems.ts";
@@ -19,10 +31,7 @@ function settings<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape,
   return closedObject(shape, { listsAll: true });
 }
 
-const nonEmpty = z.string().min(1);
 const count = z.int().min(1);
-const anyObject = z.record(z.string(), z.unknown());
-const named = z.looseObject({ name: nonEmpty });
 const image = z.string().regex(/^\S+$/, "must be the name of an image, with no white space.");
 
 const secretKeyRef = settings({ secretName: nonEmpty, key: nonEmpty });
@@ -106,8 +115,6 @@ const lora = settings({
     from: z.array(anyObject).min(1),
   }).optional(),
 });
-
-const quantities = z.record(z.string(), quantity);
 
 /** One engine with its model. `server-check.ts` says which settings go with which engine and target. */
 export const serverSchema = settings({

@@ -1,4 +1,6 @@
+import { defaultGpuType } from "../names.ts";
 import { argvOf, readCommand, type Backend, type Launch, type WorkerCommand } from "./command.ts";
+import { python } from "./command/invocations.ts";
 import type { GraphSpec } from "./graph.ts";
 import type { EnvVar } from "./pod.ts";
 import type { ResourceList, ServiceSpec } from "./service.ts";
@@ -43,7 +45,7 @@ function withDefaultCommand({ componentType, extraPodSpec }: ServiceCore): Comma
   const isScript = command === undefined && /^\S*python[\d.]*(\s|$)/.test(args?.[0] ?? "");
   if (componentType !== "frontend" || isScript)
     return { command: command ?? (args && ["/bin/sh", "-c"]), args };
-  const isComplete = command !== undefined && !/(^|\/)python[\d.]*$/.test(command.join(" "));
+  const isComplete = command !== undefined && !python.test(command.join(" "));
   return {
     command: command ?? ["python3"],
     args: args ?? (isComplete ? undefined : ["-m", "dynamo.frontend"]),
@@ -87,7 +89,7 @@ function mergeResources(
     ...own,
     ...(cpu && { cpu }),
     ...(memory && { memory }),
-    ...(gpu && { [gpuType || "nvidia.com/gpu"]: gpu }),
+    ...(gpu && { [gpuType || defaultGpuType]: gpu }),
     ...custom,
   };
   return Object.keys(merged).length > 0 ? merged : undefined;

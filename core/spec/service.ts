@@ -1,6 +1,15 @@
 import { z } from "zod";
 import { checkpointSchema } from "./checkpoint.ts";
-import { baseModelName, despiteOtherFaults, labelValue, quantity, text, userMetadata } from "./fields.ts";
+import {
+  anyObject,
+  baseModelName,
+  despiteOtherFaults,
+  labelValue,
+  nonEmpty,
+  quantity,
+  text,
+  userMetadata,
+} from "./fields.ts";
 import { switchable } from "./forms.ts";
 import { loraLimits } from "./lora.ts";
 import { envList, extraPodSpec, probe } from "./pod.ts";
@@ -18,9 +27,6 @@ export const componentType = z.enum([
   "main",
 ]);
 export type ComponentType = z.output<typeof componentType>;
-
-const nonEmpty = z.string().min(1);
-const anyObject = z.record(z.string(), z.unknown());
 
 const resourceList = closedObject({
   /** Such as `500m`. @default none */
@@ -75,7 +81,7 @@ const ingress = closedObject({
   }
 }, despiteOtherFaults);
 
-const podCount = text.refine(
+const surgeCount = text.refine(
   (value) => /^\d+%?$/.test(value),
   'must be a number of pods, or a percentage such as "25%".',
 );
@@ -84,9 +90,9 @@ export const strategy = closedObject({
   /** As in Kubernetes. @default "RollingUpdate" */
   type: z.enum(["RollingUpdate", "Recreate"]).optional(),
   /** A number of pods, or a percentage. @default "25%", and with GPUs 0 */
-  maxSurge: podCount.optional(),
+  maxSurge: surgeCount.optional(),
   /** A number of pods, or a percentage. @default "25%" */
-  maxUnavailable: podCount.optional(),
+  maxUnavailable: surgeCount.optional(),
 });
 
 /** One service of a DynamoGraphDeployment (v1alpha1). Only `strategy` and `lora` are our own. */

@@ -16,6 +16,8 @@ export function allowedOut(budget: DrainBudget, pods: number): number {
 }
 
 /** The settings that all the adapters of a namespace should share. */
+export const defaultDrainBudget = 1;
+
 export const sharedSettings = {
   /** How many pods swaps may take out of traffic at once, or a percentage. @default 1 */
   drainBudget: drainBudget.optional(),

@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { hasDotSegment, hasStrayCharacter } from "../sources/uri.ts";
+import { hasCredential, hasDotSegment, hasStrayCharacter, hfUri } from "../sources/uri.ts";
 
 const forms: Record<string, { pattern: RegExp; example: string }> = {
   s3: { pattern: /^s3:\/\/[\w.-]+(\/[^?]*)?$/, example: "s3://bucket/prefix" },
-  hf: { pattern: /^hf:\/\/\w[\w.-]*\/\w[\w.-]*(@\S+)?$/, example: "hf://org/repo or hf://org/repo@revision" },
+  hf: { pattern: hfUri, example: "hf://org/repo or hf://org/repo@revision" },
   https: { pattern: /^https:\/\/[^/?#\s]+([/?]\S*)?$/, example: "https://host/path" },
   file: { pattern: /^file:\/\/\/.+$/, example: "file:///folder/in/the/worker, with three slashes" },
 };
@@ -18,7 +18,7 @@ function faultOf(uri: string): string | undefined {
   if (scheme === undefined) return `has no scheme. ${supported}`;
   const form = Object.hasOwn(forms, scheme) ? forms[scheme] : undefined;
   if (!form) return `workers can't load from the scheme "${scheme}://". ${supported}`;
-  if (/^\w+:\/\/[^/]*@/.test(uri) && !/^hf:\/\/[^/]*$/.test(uri)) {
+  if (hasCredential(uri)) {
     return "holds a credential, which anyone who can read the object would see. Give it to the workers in envFromSecret.";
   }
   if (hasDotSegment(uri)) return "has . or .. in its path. Write the path in full.";

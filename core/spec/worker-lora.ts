@@ -1,5 +1,5 @@
 import { systemPort } from "../names.ts";
-import { rewrite } from "../render/multinode/rewrite.ts";
+import { rewrite } from "./multinode/rewrite.ts";
 import { argvOf, findInvocations, type Invocation } from "./command/invocations.ts";
 import { ownFlagsIn, wordsFor } from "./engine-flags.ts";
 import type { GraphSpec } from "./graph.ts";

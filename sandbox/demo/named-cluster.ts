@@ -25,7 +25,9 @@ export async function demoOnNamedCluster(cluster: NamedCluster, keep: boolean): 
     const crds = await namespace.crdSetting();
     say(`Using the context ${cluster.context}, in a new namespace ${namespace.name}`);
     if (crds === "create")
-      say("The demo adds the CRDs DynamoModel and DynamoWorkerMetadata, which stay afterwards.");
+      say(
+        "The demo adds the CRDs DynamoModel, DynamoWorkerMetadata and DynamoGraphDeploymentScalingAdapter, which stay afterwards.",
+      );
     try {
       await walkThrough({ state, env, namespace, crds, keep });
     } finally {

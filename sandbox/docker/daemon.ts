@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { openSync, readFileSync, readlinkSync } from "node:fs";
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { StateFolder } from "../cluster/layout.ts";
+import { containerdSocket, StateFolder } from "../cluster/layout.ts";
 import { writeImageArchive } from "../images/archive.ts";
 import { sandboxFile } from "../support/paths.ts";
 import { exitCode, run } from "../support/processes.ts";
@@ -32,7 +32,6 @@ export function enclosingSandbox(): StateFolder {
 }
 
 async function configure(folder: string, host: string): Promise<string[]> {
-  const containerdSocket = "/run/containerd/containerd.sock";
   const containerd = [
     "version = 2",
     `root = ${JSON.stringify(join(folder, "containerd"))}`,

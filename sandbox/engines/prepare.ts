@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { join, relative } from "node:path";
+import { join } from "node:path";
 import { cached } from "../support/cache.ts";
-import { cacheFolder } from "../support/paths.ts";
 import { SandboxError, withProgress } from "../support/report.ts";
 import { fetchFromConda } from "../tools/conda.ts";
 import { installEngines, runPython } from "./install.ts";
@@ -10,17 +9,16 @@ import { installEngines, runPython } from "./install.ts";
 export const modelName = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /**
- * Installs Dynamo, vLLM and an S3 server, downloads a small model and trains adapters for it, all under `cacheDir`.
+ * Installs Dynamo, vLLM and an S3 server, downloads a small model and trains adapters for it.
  * The first run needs the network. Returns the variables that tell test/engines where everything is.
  */
-export async function prepareEngines(cacheDir: string = cacheFolder()): Promise<Record<string, string>> {
+export async function prepareEngines(): Promise<Record<string, string>> {
   if (process.platform !== "linux" || process.arch !== "x64") {
     throw new SandboxError(
       `The real engines need x86-64 Linux. This is ${process.arch} ${process.platform}.`,
     );
   }
-  const entry = (name: string, ...recipe: string[]): string =>
-    relative(cacheFolder(), join(cacheDir, "engines", `${name}-${digestOf(recipe)}`));
+  const entry = (name: string, ...recipe: string[]): string => `engines/${name}-${digestOf(recipe)}`;
 
   const venv = await cached(entry("venv", "requirements.txt", "overrides.txt"), installEngines);
   const pythonHome = await findPythonHome(venv);

@@ -11,8 +11,8 @@ export function describeError(error: unknown): string {
   return error instanceof Error ? (error.stack ?? error.message) : String(error);
 }
 
-export function lastLines(text: string, count = 20): string {
-  return text.trimEnd().split("\n").slice(-count).join("\n");
+export function lastLines(text: string): string {
+  return text.trimEnd().split("\n").slice(-20).join("\n");
 }
 
 /** Announces slow work, and shows twice a minute that it is still going. */

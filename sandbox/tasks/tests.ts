@@ -1,11 +1,11 @@
-import { mkdtemp, readFile, rm } from "node:fs/promises";
+import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { checkHost } from "../cluster/host.ts";
+import { prepareEngines } from "../engines/prepare.ts";
 import { runInside } from "../launch/enter.ts";
 import { withSandbox } from "../launch/sandbox.ts";
-import { cacheFolder, repositoryRoot, sandboxFile } from "../support/paths.ts";
-import { run } from "../support/processes.ts";
+import { repositoryRoot } from "../support/paths.ts";
 import { ensureDocker } from "../tools/cluster-tools.ts";
 import { installProjects } from "./install-projects.ts";
 import { runScript } from "./npm.ts";
@@ -52,15 +52,4 @@ async function vitest(args: string[], variables: Record<string, string> = {}): P
       }),
     await ensureDocker(),
   );
-}
-
-/** Runs in a process of its own, so that a signal ends the installers that it starts. */
-function prepareEngines(): Promise<Record<string, string>> {
-  return inTemporaryFolder(async (folder) => {
-    const file = join(folder, "variables.json");
-    await run([process.execPath, sandboxFile("tasks/prepare-engines.ts"), cacheFolder(), file], {
-      showOn: "stderr",
-    });
-    return JSON.parse(await readFile(file, "utf8")) as Record<string, string>;
-  });
 }

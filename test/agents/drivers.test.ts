@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { versionOf } from "../../core/rollout/record.ts";
-import { apiKeyHeader, nimAdapterFolder } from "../../core/spec/agent.ts";
+import { nimAdapterFolder } from "../../core/spec/agent.ts";
 import { folderWith } from "../support/files.ts";
 import { call, saying, soon, startPod } from "./pod.ts";
 
@@ -162,16 +162,6 @@ describe("SGLang", () => {
       await pod.says(`base:${engineName}`),
       await pod.says("base", { lora_path: [engineName] }),
     ]).toEqual([404, 404]);
-  });
-
-  it("loads with the admin key, and lists with the other", async () => {
-    const keys = { apiKey: "ordinary", adminKey: "admin" };
-    const pod = await startPod({ engine: "sglang", keys, engineOptions: keys });
-    pod.headers = { [apiKeyHeader]: "ordinary" };
-    await pod.load("a", saying("apple"));
-    expect(await pod.says("a")).toBe("apple");
-    await pod.unload("a");
-    await expect.poll(pod.folders, soon).toEqual([]);
   });
 
   it("keeps the files until an unload that failed half-way has gone through", async () => {

@@ -141,7 +141,7 @@ it("renames the same wherever a stream's chunks end", () => {
 });
 
 it("takes no body from a client with no key, and decodes no path without end", async () => {
-  const pod = await startPod({ keys: { apiKey: "key" } });
+  const pod = await startPod({ apiKey: "key" });
   expect((await call(pod.url("/health"))).code).toBe(200);
   expect((await call(pod.url("/health"), { body: {} })).code).toBe(401);
   expect((await call(pod.url(`/%${"25".repeat(20)}41`))).code).toBe(403);

@@ -113,7 +113,7 @@ describe("the protocol", () => {
   });
 
   it("demands the engine's key, and sends it to the engine", async () => {
-    const pod = await startPod({ keys: { apiKey: "key" }, engineOptions: { apiKeys: ["key"] } });
+    const pod = await startPod({ apiKey: "key", engineOptions: { apiKeys: ["key"] } });
     const uri = saying("apple");
     for (pod.headers of [{}, { [apiKeyHeader]: "ke" }, { authorization: "Bearer other" }]) {
       for (const answer of [await pod.list(), await pod.load("a", uri), await pod.unload("a")])

@@ -61,7 +61,7 @@ export function clientOf(ports: () => { loadPort: number; inferencePort: number 
 }
 
 /** The sidecar, in this process, in front of a stand-in for an engine that serves `base`. */
-export async function startPod({ engineOptions = {}, keys = {}, env = {}, timing = {}, ...given } = {}) {
+export async function startPod({ engineOptions = {}, apiKey, env = {}, timing = {}, ...given } = {}) {
   const scratchVolume = folderWith();
   const { engine: kind = "vllm", nimBackend } = given;
   const watched = nimAdapterFolder(scratchVolume);
@@ -84,7 +84,7 @@ export async function startPod({ engineOptions = {}, keys = {}, env = {}, timing
     ...given,
   });
   const start = () =>
-    startSidecar(settings, { env, keys, timing: { pollMs: 20, settleMs: 0, scanMs: 20_000, ...timing } });
+    startSidecar(settings, { env, apiKey, timing: { pollMs: 20, settleMs: 0, scanMs: 20_000, ...timing } });
   let sidecar = await start();
   const pod = Object.assign(
     clientOf(() => sidecar),

@@ -25,7 +25,7 @@ async function start(port, state, handle) {
   return engine;
 }
 
-export function startSglang({ port = 0, tokenMs = 0, apiKey, adminKey = apiKey }) {
+export function startSglang({ port = 0, tokenMs = 0, apiKey }) {
   const adapters = new Map<string, string>();
   const completions = new Completions(tokenMs);
   const result = (error_message = "") => ({
@@ -49,9 +49,8 @@ export function startSglang({ port = 0, tokenMs = 0, apiKey, adminKey = apiKey }
   return start(port, { adapters, completions }, (request) => {
     const { path, headers } = request;
     const fields = parseObject(request.body);
-    const key = path.endsWith("_lora_adapter") ? adminKey : apiKey;
     if (path === "/health") return { status: 200, body: "" };
-    if (key && headers.authorization !== `Bearer ${key}`)
+    if (apiKey && headers.authorization !== `Bearer ${apiKey}`)
       return { status: 401, body: { error: "Unauthorized" } };
     if (path === "/v1/models") return listOf(adapters);
     if (path === "/load_lora_adapter") return load(fields);

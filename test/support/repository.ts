@@ -1,7 +1,8 @@
 import { readdirSync, readFileSync } from "node:fs";
+import { repositoryRoot } from "../../sandbox/support/paths.ts";
 import path from "node:path";
 
-export const repositoryRoot = path.resolve(import.meta.dirname, "../..");
+export { repositoryRoot };
 
 export const read = (file: string) => readFileSync(path.join(repositoryRoot, file), "utf8");
 

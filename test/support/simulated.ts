@@ -1,7 +1,8 @@
 import { expect } from "vitest";
+import { simulatorImage } from "../../sandbox/images/names.ts";
 import type { TestStack } from "./stack.ts";
 
-export const simulatorImage = "sandbox.test/simulator:1";
+export { simulatorImage };
 export const base = "Qwen/Qwen3-0.6B";
 /** Two names whose SHA-256 starts with the same eight digits. */
 export const collidingBases = ["acme/model-38045", "acme/model-57584"];

@@ -1,6 +1,5 @@
 /** All that differs between engines. The names are the engine's, of which each load has its own. */
 export interface Driver {
-  healthPath: string;
   /** Whether a request names an adapter as `base:adapter`. Such an engine gives any other name to the base model. */
   qualifiesNames: boolean;
   /** Returns once the engine serves `name`. Succeeds if it does already. */

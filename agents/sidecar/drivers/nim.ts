@@ -45,7 +45,6 @@ export function nimDriver(engine: Engine, { watched, onSglang, scanMs }: NimOpti
   }
 
   return {
-    healthPath: "/v1/health/ready",
     qualifiesNames: onSglang,
     async load(name, folder) {
       if (!existsSync(join(watched, name))) {

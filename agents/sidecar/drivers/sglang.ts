@@ -23,7 +23,6 @@ export function sglangDriver(engine: Engine): Driver {
   }
 
   return {
-    healthPath: "/health",
     qualifiesNames: true,
     load: (lora_name, lora_path) =>
       command("/load_lora_adapter", { lora_name, lora_path }, /is already loaded|already exists/),

@@ -17,7 +17,6 @@ const remedies: Remedies = [
 /** Never `load_inplace`: the flag sticks, and makes vLLM read the weights again for each request. */
 export function vllmDriver(engine: Engine): Driver {
   return {
-    healthPath: "/health",
     qualifiesNames: false,
     async load(lora_name, lora_path) {
       const answer = await engine.post("/v1/load_lora_adapter", { lora_name, lora_path });

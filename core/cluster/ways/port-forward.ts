@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { Agent, WebSocket } from "undici";
-import { apiPath, apiStatusSchema, type KubeApi } from "../api.ts";
+import { apiPath, wordsOf, type KubeApi } from "../api.ts";
 import { exchange } from "../http.ts";
 import type { Route } from "../reach.ts";
 import { heedingThrottles } from "../throttling.ts";
@@ -67,11 +67,7 @@ async function openTunnel(api: KubeApi, path: string): Promise<Duplex> {
   const second = wantsUpgrade ? await handshake(api, path) : undefined;
   if (second) return second;
   if (wantsUpgrade) throw new Error("no WebSocket gets through to its node, for a port-forward");
-  throw routeFailure(
-    "port-forward",
-    status,
-    apiStatusSchema.safeParse(json).data?.message ?? text.slice(0, 300),
-  );
+  throw routeFailure("port-forward", status, wordsOf({ json, text }));
 }
 
 /** Goes by way of the kubelet, so it needs no route from the API server to the pod. Tunnels are kept for reuse. */

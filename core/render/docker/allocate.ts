@@ -1,15 +1,8 @@
+import type { Holding } from "../../docker/holdings.ts";
 import { replicaName } from "../../docker/names.ts";
 import { frontendPort } from "../../names.ts";
 import { chosenPorts } from "../../spec/docker-conflicts.ts";
 import type { DockerServerOutline } from "../../spec/server-outline.ts";
-
-/** What one container on the host has now. */
-export interface Holding {
-  /** Set if it is this stack's. */
-  replica?: string;
-  ports: number[];
-  gpuIds: string[];
-}
 
 /** What one replica gets of the host. */
 export interface Allotment {

@@ -1,9 +1,8 @@
 import { agentEnv } from "../../spec/agent.ts";
 import type { EnvVar } from "../../spec/pod.ts";
-import { imageOf, isCredential, ownEnvOf, registryOf } from "../../spec/server-facts.ts";
+import { apiKeyVariables, imageOf, isCredential, ownEnvOf, registryOf } from "../../spec/server-facts.ts";
 import { envVarOf, type ServerSpec } from "../../spec/server.ts";
 import type { RegistryLogin, Variable } from "./description.ts";
-import { apiKeyVariables } from "./launch.ts";
 
 const ngcRegistry = "nvcr.io";
 
@@ -24,7 +23,7 @@ export interface Credentials {
 function keysOf({ engine, apiKey, hfToken, ngcApiKey }: ServerSpec): EnvVar[] {
   const keys = {
     [engine === "vllm" || engine === "sglang" ? apiKeyVariables[engine] : agentEnv.apiKey]: apiKey,
-    [agentEnv.hfToken]: hfToken,
+    HF_TOKEN: hfToken,
     NGC_API_KEY: ngcApiKey,
   };
   return Object.entries(keys).flatMap(([name, key]) => (key === undefined ? [] : [envVarOf(name, key)]));

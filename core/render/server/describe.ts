@@ -1,5 +1,5 @@
 import { posix } from "node:path";
-import { mainContainerName, pullerName, sidecarName } from "../../names.ts";
+import { defaultSharedMemory, mainContainerName, pullerName, sidecarName } from "../../names.ts";
 import {
   agentCommand,
   agentEnv,
@@ -20,6 +20,7 @@ import {
   gpusOf,
   healthPathOf,
   imageOf,
+  nimRankVariable,
   ownEnvValue,
   ownFlagsOf,
   portsOf,
@@ -31,8 +32,6 @@ import type { ServerSpec } from "../../spec/server.ts";
 import { credentialsOf } from "./credentials.ts";
 import type { Container, Mount, ServerDescription, Variable, Volume } from "./description.ts";
 import { chatTemplateFile, launchOf, nimCacheFolder } from "./launch.ts";
-
-const defaultSharedMemory = "8Gi";
 
 /** A volume, where it is mounted, and the containers that get it. */
 interface Placement {
@@ -101,7 +100,7 @@ function pullSettingsOf(server: ServerSpec): PullSettingsInput | undefined {
 /** Undefined where only the running engine knows it. */
 function maxRankOf(server: ServerSpec): number | undefined {
   const { engine, lora = {} } = server;
-  if (!takesFlags(engine)) return Number(ownEnvValue(server, "NIM_MAX_LORA_RANK")) || lora.maxRank;
+  if (!takesFlags(engine)) return Number(ownEnvValue(server, nimRankVariable)) || lora.maxRank;
   const own = ownFlagsOf(server);
   return own.has("maxRank") ? Number(own.value("maxRank")) || undefined : rankFor(engine, lora);
 }

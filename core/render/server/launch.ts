@@ -2,12 +2,14 @@ import { engineHost, nimAdapterFolder, pluginFile } from "../../spec/agent.ts";
 import { wordsFor, type FlagEngine, type WantedFlags } from "../../spec/engine-flags.ts";
 import { loraFlags } from "../../spec/lora.ts";
 import {
+  apiKeyVariables,
   downloaderOf,
   engineDefaults,
   getsOurFlags,
   isMultiModelNim,
   modelPathVariable,
   namesOwnWeights,
+  nimRankVariable,
   ownFlagsOf,
   parallelismOf,
   portsOf,
@@ -20,9 +22,6 @@ import type { Word } from "./description.ts";
 
 export const chatTemplateFile = { folder: "/etc/pulumi-dynamo", name: "chat-template.jinja" };
 export const nimCacheFolder = "/opt/nim/.cache";
-
-/** The variable in which the engine gets its key. SGLang reads none, so there the flag refers to it. */
-export const apiKeyVariables = { vllm: "VLLM_API_KEY", sglang: "SGLANG_API_KEY" };
 
 /** How often NIM looks for adapters, in seconds. A load waits for it. */
 const nimRefreshSeconds = 10;
@@ -89,7 +88,7 @@ function nimSettings(server: ServerSpec, weights: string | undefined): Settings 
     ...(lora && {
       NIM_PEFT_SOURCE: nimAdapterFolder(),
       NIM_PEFT_REFRESH_INTERVAL: nimRefreshSeconds,
-      NIM_MAX_LORA_RANK: lora.maxRank,
+      [nimRankVariable]: lora.maxRank,
       NIM_MAX_GPU_LORAS: lora.maxLoras,
       NIM_MAX_CPU_LORAS: lora.maxCpuLoras,
     }),

@@ -1,16 +1,17 @@
 import { z } from "zod";
-import { frontendPort, gatePort, keys } from "../../names.ts";
+import { frontendPort, gatePort, keys, serverServiceName } from "../../names.ts";
 import { agentEnv } from "../../spec/agent.ts";
 import type { Claim } from "../../spec/graph.ts";
 import type { ServerOutline } from "../../spec/server-outline.ts";
 import type { ServerSpec } from "../../spec/server.ts";
+import { withStrategyDefaults } from "../../spec/strategy.ts";
 import { Later, type Blueprint } from "../blueprint.ts";
 import { bundleConfigMap } from "../bundled.ts";
 import { claim } from "../claim.ts";
 import { gateConfigMap } from "../gate.ts";
 import { keeperGrant } from "../keeper.ts";
 import { modelService } from "../network.ts";
-import { renderStrategy, withStrategyDefaults } from "../strategy.ts";
+import { renderStrategy } from "../strategy.ts";
 import { budgetFor } from "../workload.ts";
 import type { ServerDescription } from "./description.ts";
 import {
@@ -98,7 +99,7 @@ function service(name: string): Blueprint {
   return {
     ...common,
     part: "service",
-    object: { apiVersion: "v1", kind: "Service", metadata: metadataOf(name), spec },
+    object: { apiVersion: "v1", kind: "Service", metadata: metadataOf(serverServiceName(name)), spec },
   };
 }
 

@@ -19,6 +19,7 @@ export interface PlacedServer {
 }
 
 export const weightsClaimName = (server: string): string => `${server}-weights`;
+export const loginsSecretName = (server: string): string => `${server}-logins`;
 export const agentConfigMapName = (server: string): string => `${server}-agent`;
 
 export function serverLabels(name: string): Labels {

@@ -1,5 +1,5 @@
+import { defaultGpuType } from "../../names.ts";
 import type { EnvVar, Probe } from "../../spec/pod.ts";
-import { defaultGpuType } from "../../spec/server-facts.ts";
 import type { ServerSpec } from "../../spec/server.ts";
 import { mergeProbe } from "../container.ts";
 import { inDependencyOrder } from "../env.ts";
@@ -188,7 +188,8 @@ export function renderServerPod(server: PlacedServer): PodTemplate {
   const fsGroup = group ?? (user || undefined);
   const { serviceAccountName, nodeSelector, tolerations, runtimeClassName, priorityClassName } = spec;
   const pullSecrets = [...(spec.imagePullSecrets ?? []), ...(loginsName ? [loginsName] : [])];
-  const gate = server.keeper && description.sidecar ? [renderGate(server.name, spec.agentImage)] : [];
+  const own = [...(spec.initContainers ?? []), ...(spec.sidecarContainers ?? [])];
+  const gate = server.keeper && description.sidecar ? [renderGate(server.name, own, spec.agentImage)] : [];
   return {
     metadata: { labels: renderLabels(server), annotations: renderAnnotations(server) },
     spec: {

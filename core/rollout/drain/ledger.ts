@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { parseJson } from "../../cluster/http.ts";
 import { UserError } from "../../errors.ts";
+import { parseJson } from "../../json.ts";
 
 export const drainLeaseName = "pulumi-dynamo-drain";
 

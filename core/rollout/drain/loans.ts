@@ -2,17 +2,16 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import type { Endpoint } from "../../cluster/discovery.ts";
 import type { Fleet } from "../../cluster/fleet.ts";
 import { WorkerError } from "../../cluster/worker-errors.ts";
-import { UserError } from "../../errors.ts";
+import { unlessUserError } from "../../errors.ts";
 import { sleep } from "../../time.ts";
 import { probeEveryMs } from "../pod-tracker.ts";
 import { changeRecord, claimLifetimeMs } from "../claim.ts";
 import { poolOf, type Borrowing, type Obstacle, type Worker } from "./plan.ts";
 import { findEntry } from "./sources.ts";
 import type { Loan } from "./ledger.ts";
-import { entryOf, recordOf, versionOf, withEntry } from "../record.ts";
+import { entryOf, markOf, recordOf, versionOf, withEntry } from "../record.ts";
 import type { Departures } from "./departures.ts";
 import { withSecretSources } from "../secret-source.ts";
-import { markOf } from "../survey.ts";
 
 const mostTries = 3;
 const longestReturnMs = 60_000;
@@ -190,10 +189,7 @@ export class Loans {
         });
       },
       patience,
-    ).catch((error: unknown) => {
-      if (error instanceof UserError) return undefined;
-      throw error;
-    });
+    ).catch(unlessUserError);
     return changed !== undefined;
   }
 }

@@ -12,7 +12,6 @@ export interface Worker {
 /** A second copy of an adapter, for as long as its only holder is out of traffic. */
 export interface Borrowing {
   name: string;
-  from: Worker;
   onto: Worker;
   uri: string;
 }
@@ -92,7 +91,7 @@ function coverFor(
       const message = `${last}, and no other pod would take it: ${refusals[0]?.message ?? ""}`;
       return { message, isLasting: refusals.every((refusal) => refusal?.isLasting) };
     }
-    borrowings.push({ name, from: worker, onto, uri: source.uri });
+    borrowings.push({ name, onto, uri: source.uri });
   }
   return borrowings;
 }

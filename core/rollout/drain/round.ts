@@ -2,7 +2,7 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import type { Discovery, Endpoint } from "../../cluster/discovery.ts";
 import { draining } from "../../cluster/pods.ts";
 import { keys } from "../../names.ts";
-import { allowedOut, type DrainBudget } from "../../spec/shared-settings.ts";
+import { allowedOut, defaultDrainBudget, type DrainBudget } from "../../spec/shared-settings.ts";
 import { sleep } from "../../time.ts";
 import { isDrained, planRound, type Obstacle, type Round, type Worker } from "./plan.ts";
 import { lendingFrom, type KnownSources } from "./sources.ts";
@@ -141,7 +141,7 @@ async function choose(context: RoundContext, tickets: Ticket[]): Promise<Round &
   const [{ workers, fresh }, objects] = await Promise.all([observe(context, tickets), cluster.store.list()]);
   const lending = lendingFrom(objects, knownSources);
   const onTrial = [...trials.values()].flat();
-  const [budget = 1] = fresh
+  const [budget = defaultDrainBudget] = fresh
     .map(({ budget }) => budget)
     .sort((a, b) => allowedOut(a, workers.length) - allowedOut(b, workers.length));
   const planFor = (tickets: Ticket[], spared: string[]): Round => {

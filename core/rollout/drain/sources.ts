@@ -2,8 +2,7 @@ import type { ModelObject } from "../../cluster/models.ts";
 import { pinned } from "../../sources/pin.ts";
 import type { Situation, Worker } from "./plan.ts";
 import { mayBeTainted } from "../marks.ts";
-import { entriesIn, versionOf, type Entry } from "../record.ts";
-import { markOf } from "../survey.ts";
+import { entriesIn, markOf, versionOf, type Entry } from "../record.ts";
 
 /** The sources that this run knows for a name, which may be secrets that no record has. The best comes first. */
 export type KnownSources = (baseModelName: string, name: string) => string[];

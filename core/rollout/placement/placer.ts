@@ -34,8 +34,8 @@ export class Placer {
     this.#records = records;
   }
 
-  async taken(baseModelName: string): Promise<Placements> {
-    return placementsIn((await this.#records?.store.list()) ?? [], baseModelName);
+  async taken(baseModelName: string, maxAgeMs?: number): Promise<Placements> {
+    return placementsIn((await this.#records?.store.list(maxAgeMs)) ?? [], baseModelName);
   }
 
   /** Remembered by this process alone. */

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Discovery } from "../../cluster/discovery.ts";
+import { recentMs } from "../../cluster/fleet.ts";
 import { draining } from "../../cluster/pods.ts";
 import { digest } from "../../names.ts";
 import type { Task } from "../converge.ts";
@@ -140,7 +141,7 @@ export function placing(
     const choose = (taken: Placements): Placement =>
       placementFor(model, goal, views, { taken, placed, shunned });
     // Keeping a choice needs no turn.
-    const likely = placed.length > 0 && choose(await site.placer.taken(model.baseModelName));
+    const likely = placed.length > 0 && choose(await site.placer.taken(model.baseModelName, recentMs));
     if (likely && site.drains && isDeepStrictEqual(likely.pods, placed)) return likely;
     return site.placer.decide({
       baseModelName: model.baseModelName,

@@ -25,7 +25,7 @@ export interface Invocation {
 }
 
 const shell = /(^|\/)(ba|da|a|z|k)?sh$/;
-const python = /(^|\/)python[\d.]*$/;
+export const python = /(^|\/)python[\d.]*$/;
 const dynamoModule = /^(?:-[a-zA-Z]*m)?dynamo\.(\w+)(?:\.\w+)*$/;
 const onlyMentions = /(^|\/)(echo|printf|grep|pgrep|pkill|:)$/;
 const deepestShell = 3;

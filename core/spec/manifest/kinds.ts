@@ -1,8 +1,7 @@
 import { closest, distance } from "fastest-levenshtein";
-import { modelKind } from "../../names.ts";
+import { graphKind, modelKind } from "../../names.ts";
 
 export const dynamoGroup = "nvidia.com";
-export const graphKind = "DynamoGraphDeployment";
 export const componentKind = "DynamoComponentDeployment";
 
 /** The kinds that are read, and not just applied, with their versions. */

@@ -1,5 +1,5 @@
-import { keys, modelKind } from "../../names.ts";
-import { graphKind, readVersions } from "./kinds.ts";
+import { graphKind, keys, modelKind } from "../../names.ts";
+import { readVersions } from "./kinds.ts";
 import { nameOf, type ManifestObject } from "./objects.ts";
 import { problemAt, type Findings } from "./origin.ts";
 import { textAt } from "./tree.ts";

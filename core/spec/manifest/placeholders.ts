@@ -1,3 +1,4 @@
+import { python } from "../command/invocations.ts";
 import type { Problem } from "../problems.ts";
 import { problemAt, type Findings } from "./origin.ts";
 import { get, itemsAt, textAt, type MapNode, type Node } from "./tree.ts";
@@ -35,7 +36,7 @@ function variableIn(text: string | undefined, pattern: RegExp, { origin }: Node)
 /** A shell would expand `--model ${MODEL}`, but Python takes it as the model's name. */
 function inModelFlags(container: MapNode): Problem[] {
   const words = [...itemsAt(container, "command"), ...itemsAt(container, "args")];
-  if (!/(^|\/)python[\d.]*$/.test(textAt(words[0]) ?? "")) return [];
+  if (!python.test(textAt(words[0]) ?? "")) return [];
   return words.flatMap((word, index) => {
     const followsFlag = modelFlag.exec(textAt(words[index - 1]) ?? "")?.[2] === "";
     return followsFlag || modelFlag.test(textAt(word) ?? "")

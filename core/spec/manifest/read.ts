@@ -1,9 +1,9 @@
-import { modelKind } from "../../names.ts";
+import { graphKind, modelKind } from "../../names.ts";
 import type { Declarations, Declared } from "../stack.ts";
 import { clashesWithGraphs } from "./clashes.ts";
 import { readDocuments } from "./documents.ts";
 import { readGraph } from "./graphs.ts";
-import { componentKind, graphKind, isOperatorKind, readVersions } from "./kinds.ts";
+import { componentKind, isOperatorKind, readVersions } from "./kinds.ts";
 import { leaveToOperator, type Reading } from "./newer-fields.ts";
 import { nameOf, readObjects, toKubernetesObject, type ManifestObject } from "./objects.ts";
 import { withOwnMetadata } from "./own-metadata.ts";

@@ -37,6 +37,7 @@ const sameInService = [
     "eppConfig",
     "topologyConstraint",
     "strategy",
+    "lora",
   ],
   ...newerServiceFields,
 ];

@@ -1,5 +1,5 @@
-import type { Invocation } from "../../spec/command/invocations.ts";
-import { quoteForShell } from "../../spec/command/split-script.ts";
+import type { Invocation } from "../command/invocations.ts";
+import { quoteForShell } from "../command/split-script.ts";
 import type { NodePlan, Value } from "./plan.ts";
 
 export interface Edit {

@@ -1,7 +1,7 @@
-import type { GraphSpec } from "../spec/graph.ts";
-import { backendOf, gpusPerPod, launchOf, steeringOf } from "../spec/service-facts.ts";
-import type { ServiceSpec } from "../spec/service.ts";
-import type { MultinodeRequest } from "./multinode/launch.ts";
+import type { GraphSpec } from "../graph.ts";
+import { backendOf, gpusPerPod, launchOf, steeringOf } from "../service-facts.ts";
+import type { ServiceSpec } from "../service.ts";
+import type { MultinodeRequest } from "./launch.ts";
 
 /** Undefined for a service that isn't a worker of a known backend. */
 export function multinodeRequestOf(graph: GraphSpec, service: ServiceSpec): MultinodeRequest | undefined {
@@ -14,7 +14,6 @@ export function multinodeRequestOf(graph: GraphSpec, service: ServiceSpec): Mult
       gpusPerNode: gpusPerPod(service),
       launch: launchOf(graph, service),
       executor: executor === "mp" || executor === "ray" ? executor : undefined,
-      sshSecretName: "mpi-run-ssh-secret",
     }
   );
 }

@@ -7,7 +7,7 @@ import {
   multinodeFault,
   renderNodeLaunch,
   type MultinodeRequest,
-} from "../../../../core/render/multinode/launch.ts";
+} from "../../../../core/spec/multinode/launch.ts";
 import type { Backend } from "../../../../core/spec/command.ts";
 import { expand, leader, runPod } from "./pod.ts";
 
@@ -21,7 +21,6 @@ function request(backend: Backend, flags: string, overrides: Overrides = {}): Mu
     gpusPerNode: 4,
     launch,
     executor: undefined,
-    sshSecretName: "keys",
     ...overrides,
   };
 }
@@ -108,7 +107,7 @@ describe.each(["exec", "shell"])("in %s form", (form) => {
     ]);
     expect(lines(wanted, 1, { FAKE_UID: "0" })[0]).toBe("mkdir -p /run/sshd");
     expect(renderNodeLaunch(wanted, "follower")).toMatchObject({
-      volumes: [{ secret: { secretName: "keys" } }],
+      volumes: [{ secret: { secretName: "mpi-run-ssh-secret" } }],
       volumeMounts: [{ mountPath: "/ssh-pk" }],
       readinessProbe: { tcpSocket: { port: 2222 } },
     });

@@ -1,6 +1,6 @@
-import type { Backend, Launch } from "../../spec/command.ts";
-import type { Flags } from "../../spec/command/flags.ts";
-import type { EnvVar, Probe } from "../../spec/pod.ts";
+import type { Backend, Launch } from "../command.ts";
+import type { Flags } from "../command/flags.ts";
+import type { EnvVar, Probe } from "../pod.ts";
 
 export interface MultinodeRequest {
   backend: Backend;
@@ -8,9 +8,9 @@ export interface MultinodeRequest {
   gpusPerNode: number;
   launch: Launch;
   executor: "mp" | "ray" | undefined;
-  sshSecretName: string;
 }
 
+/** A pod's part in a multinode group. */
 export type Role = "leader" | "follower";
 
 /** `env`, `volumes` and `volumeMounts` are additions to the pod's own. */

@@ -1,4 +1,5 @@
-import type { EnvVar } from "../../spec/pod.ts";
+import { spellingsOf } from "../engine-flags.ts";
+import { fromField } from "../pod.ts";
 import { leaderAddress, nodeIndex } from "./plan.ts";
 import type { Engine, EngineFlags, MultinodeRequest, NodePlan, Role } from "./plan.ts";
 import { nodeCountFault, sizeOf, spreadFault, tooLargeFault } from "./sizes.ts";
@@ -6,12 +7,12 @@ import { waitForLeader } from "./wait-for-leader.ts";
 
 /** Multiplied, these are the GPUs of one copy of the model. */
 const modelSizes = [
-  ["--tensor-parallel-size", "-tp"],
-  ["--pipeline-parallel-size", "-pp"],
+  spellingsOf("vllm", "tensorSize"),
+  spellingsOf("vllm", "pipelineSize"),
   ["--prefill-context-parallel-size", "-pcp"],
 ];
-const dataSize = ["--data-parallel-size", "-dp"];
-const localDataSize = ["--data-parallel-size-local", "-dpl"];
+const dataSize = spellingsOf("vllm", "dataSize");
+const localDataSize = spellingsOf("vllm", "localDataSize");
 const nodeCountFlag = ["--nnodes", "-n"];
 const executorFlag = "--distributed-executor-backend";
 const ownRank = ["--data-parallel-rank", "-dpn"];
@@ -20,10 +21,7 @@ const masterPort = "29500";
 const rayPort = "6379";
 
 // vLLM's default is localhost, where no other pod can fetch the KV cache from.
-const sideChannel: EnvVar = {
-  name: "VLLM_NIXL_SIDE_CHANNEL_HOST",
-  valueFrom: { fieldRef: { fieldPath: "status.podIP" } },
-};
+const sideChannel = fromField("VLLM_NIXL_SIDE_CHANNEL_HOST", "status.podIP");
 
 function rayPlacesCopies(flags: EngineFlags): boolean {
   return flags.flag("--data-parallel-backend", "-dpb") === "ray";

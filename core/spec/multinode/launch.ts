@@ -1,6 +1,6 @@
-import { flagsOf } from "../../spec/command/flags.ts";
-import { argvOf, findInvocations, type Backend, type Invocation } from "../../spec/command/invocations.ts";
-import { unknown } from "../../spec/command/references.ts";
+import { flagsOf } from "../command/flags.ts";
+import { argvOf, findInvocations, type Backend, type Invocation } from "../command/invocations.ts";
+import { unknown } from "../command/references.ts";
 import { leaderAddress, nodeIndex } from "./plan.ts";
 import type { Engine, EngineFlags, MultinodeRequest, NodeLaunch, Role } from "./plan.ts";
 import { rewrite, type Edit } from "./rewrite.ts";

@@ -2,6 +2,7 @@ import { leaderAddress, type Engine, type MultinodeRequest } from "./plan.ts";
 import { sizeOf, spreadFault } from "./sizes.ts";
 
 const sshPort = 2222;
+const keySecret = "mpi-run-ssh-secret";
 const keyVolume = "mpi-ssh-keys";
 const keyFolder = "/ssh-pk";
 
@@ -64,7 +65,7 @@ export const trtllm: Engine = {
       { name: "MPI_SSH_KEYS", value: keyFolder },
       { name: "OMPI_MCA_orte_keep_fqdn_hostnames", value: "1" },
     ],
-    volumes: [{ name: keyVolume, secret: { secretName: request.sshSecretName, defaultMode: 0o444 } }],
+    volumes: [{ name: keyVolume, secret: { secretName: keySecret, defaultMode: 0o444 } }],
     volumeMounts: [{ name: keyVolume, mountPath: keyFolder, readOnly: true }],
     ...(role === "leader"
       ? { wrapper: { name: "mpi-leader", script: leaderScript(request) } }

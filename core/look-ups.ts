@@ -1,14 +1,14 @@
 import { z } from "zod";
-import type { KubernetesObject } from "../spec/stack.ts";
-import { customObjectPath, type KubeApi } from "./api.ts";
+import type { KubernetesObject } from "./spec/stack.ts";
+import { customObjectPath, type KubeApi } from "./cluster/api.ts";
 
 // What a program asks the cluster before it declares anything.
 
-export type { KubeApi } from "./api.ts";
-export { connectApi } from "./connect.ts";
-export { fitToClaim, listClaims, type LiveClaim } from "./claims.ts";
-export { forecastUnloads } from "../rollout/forecast-unloads.ts";
-export { findServedBases } from "./served-bases.ts";
+export type { KubeApi } from "./cluster/api.ts";
+export { connectApi } from "./cluster/connect.ts";
+export { fitToClaim, listClaims, type LiveClaim } from "./cluster/claims.ts";
+export { forecastUnloads } from "./rollout/forecast-unloads.ts";
+export { findServedBases } from "./cluster/served-bases.ts";
 
 const resourceListSchema = z.object({ resources: z.array(z.object({ kind: z.string() })) });
 

@@ -1,8 +1,9 @@
+import { spellingsOf } from "../engine-flags.ts";
 import { leaderAddress, nodeIndex, type Engine } from "./plan.ts";
 import { nodeCountFault, sizeOf, spreadFault } from "./sizes.ts";
 
-const tensorSize = ["--tensor-parallel-size", "--tp-size", "--tp"];
-const pipelineSize = ["--pipeline-parallel-size", "--pp-size", "--pp"];
+const tensorSize = [...spellingsOf("sglang", "tensorSize"), "--tp"];
+const pipelineSize = [...spellingsOf("sglang", "pipelineSize"), "--pp"];
 
 export const sglang: Engine = {
   // Across nodes, SGLang's data parallelism divides the tensor-parallel GPUs and needs none of its own.

@@ -1,0 +1,46 @@
+import type { ServerSurvey } from "../core/docker/readiness.ts";
+import type { GraphSurvey } from "../core/rollout/graph-readiness.ts";
+import type { Inspection } from "../core/rollout/inspect.ts";
+import { pinned } from "../core/sources/pin.ts";
+import type { GraphState, ModelInputs, ModelState } from "./stored.ts";
+
+export type ModelCounts = Pick<
+  ModelState,
+  "ready" | "readyEndpoints" | "desiredEndpoints" | "totalEndpoints"
+> &
+  Record<"source" | "commit" | "adapterService", string | undefined>;
+
+export type GraphCounts = Pick<GraphState, "readyWorkers" | "totalWorkers">;
+
+type Sourced = Pick<ModelInputs, "source" | "commit">;
+
+/** The model as the rollout engine takes it. */
+export function withPinnedSource<T extends Sourced>(inputs: T): T {
+  return { ...inputs, source: inputs.source && pinned(inputs.source, inputs.commit) };
+}
+
+/** A model that has gone back to its previous source is never `ready`, however many pods serve that. */
+export function modelCountsOf(
+  inputs: Sourced,
+  { survey, source, rolledBack }: Pick<Inspection, "survey" | "source" | "rolledBack">,
+): ModelCounts {
+  const { ready, desired, serving, endpoints, adapterService } = survey;
+  const isAsGiven = source === withPinnedSource(inputs).source;
+  return {
+    source: isAsGiven ? inputs.source : source,
+    commit: isAsGiven ? inputs.commit : undefined,
+    adapterService,
+    ready: !rolledBack && serving,
+    readyEndpoints: ready,
+    desiredEndpoints: desired,
+    totalEndpoints: endpoints.length,
+  };
+}
+
+export function graphCountsOf({ workers }: GraphSurvey): GraphCounts {
+  return { readyWorkers: workers.ready, totalWorkers: workers.total };
+}
+
+export function serverCountsOf({ ready, desired }: ServerSurvey): GraphCounts {
+  return { readyWorkers: ready, totalWorkers: desired };
+}
