@@ -2,8 +2,11 @@ import * as pulumi from "@pulumi/pulumi";
 import { describe, expect, it } from "vitest";
 import { DynamoGraph, DynamoModel, Keeper, ModelServer } from "../../components/index.ts";
 import { keepersOf } from "../../components/stack-keepers.ts";
+import { describeServer } from "../../core/render/server/describe.ts";
+import { renderServerPod } from "../../core/render/server/pod.ts";
 import { readConfig } from "../../core/spec/config.ts";
 import { declare } from "../support/mocked.ts";
+import { checkServer } from "../support/server-specs.ts";
 import { base, frontendService, lora, workerService } from "../support/simulated.ts";
 
 const namesOf = (containers) => containers.map(({ name }) => name);
@@ -72,6 +75,15 @@ describe("with a keeper", () => {
       from: [{ podSelector: { matchExpressions: [{ key: "pulumi-dynamo/keeper", operator: "Exists" }] } }],
     });
     expect(namesOf(find("Deployment").inputs.spec.template.spec.containers)).toContain("warm");
+  });
+
+  it("a container of the user's can't have the gate's name", async () => {
+    const sidecarContainers = [{ name: "warm", image: "i" }];
+    const server = { engine: "vllm", model: base, lora: true, sidecarContainers };
+    const { spec } = checkServer(server);
+    expect(() =>
+      renderServerPod({ name: "qwen", spec, description: describeServer(spec), keeper: true }),
+    ).toThrow('qwen: the container name "warm" is taken');
   });
 
   it("a secret prompt stays a secret in the state", async () => {

@@ -32,6 +32,17 @@ describe("a ModelServer on Kubernetes", () => {
     ]);
   });
 
+  it("with a dot in its name has a Service with none, and that one's URL", async () => {
+    let url;
+    const { declared } = await declare(() => {
+      new ModelServer("qwen2.5", server).url.apply((known) => (url = known));
+    });
+    const services = declared
+      .filter(({ type }) => type === "Service")
+      .map(({ inputs }) => inputs.metadata.name);
+    expect([services.includes("qwen2-5"), url]).toEqual([true, "http://qwen2-5.default.svc:8000/v1"]);
+  });
+
   it("stores keys and logins only as secrets, even when they are given plain", async () => {
     const { declared, find } = await declare(() => {
       new ModelServer("qwen", {

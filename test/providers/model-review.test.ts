@@ -1,6 +1,6 @@
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { versionOf } from "../../core/rollout/record.ts";
-import { checkedInputs, preflight } from "../../providers/model-review.ts";
+import { checkedInputs, commitOf as commitForCount, preflight } from "../../providers/model-review.ts";
 import { adapterWith } from "../support/adapters.ts";
 import { commitOf, startHub, startS3 } from "../support/stores.ts";
 
@@ -51,6 +51,7 @@ describe("the check of a model's inputs", () => {
     use(await startHub(revisions));
     const stored = await checkedInputs({}, inputsFor("hf://org/sql"), reviewer);
     expect(stored.commit).toBe(commitOf(files));
+    expect(await commitForCount(inputsFor("hf://org/sql"))).toBe(stored.commit);
     for (const setting of [{ operator: true }, { preflight: false }])
       expect(await checkedInputs({}, inputsFor("hf://org/sql", setting), reviewer)).not.toHaveProperty(
         "commit",

@@ -2,6 +2,7 @@ import { describe, expect, it } from "vitest";
 import { modelRollout } from "../../providers/index.ts";
 
 const unknown = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+const uuid = "9b2f6c1e-3d4a-4e8b-a7c5-0f1e2d3c4b5a";
 const inputs = {
   connection: { kubeconfig: "no kubeconfig, so that nothing can be reached" },
   namespace: "serving",
@@ -27,6 +28,7 @@ describe("a model's stored state", () => {
     ["an unknown source", {}, { source: unknown }, true, []],
     ["a new object of the same name", {}, { objectUid: unknown }, undefined, []],
     ["a new modelName", {}, { modelName: "next" }, undefined, []],
+    ["a name that is a UUID", { name: uuid }, { name: uuid }, undefined, []],
     ["a new base", {}, { baseModelName: "other" }, true, ["baseModelName"]],
     ["an object about to be replaced", {}, { name: unknown }, true, ["name"]],
   ])("is compared after %s", async (_, stored, wanted, changes, replaces) => {

@@ -95,6 +95,19 @@ describe("between runs", () => {
     );
   });
 
+  kept(
+    "a model that has gone leaves the metrics, and so does its base with the last pod",
+    async (world, keeper) => {
+      await up(world, wanted(v1));
+      await sleep(5000);
+      expect(await keeper.metrics()).toMatch(/model="sql"[^]*warming_pods\{|warming_pods\{[^]*model="sql"/);
+      await destroy(world, wanted(v1));
+      world.pods.length = 0;
+      await sleep(30_000);
+      expect(await keeper.metrics()).not.toMatch(/model="sql"|warming_pods\{/);
+    },
+  );
+
   kept("an unload by hand is repaired, and an adapter loaded by hand is left", async (world) => {
     await up(world, wanted(v1));
     await sleep(5000);

@@ -53,6 +53,22 @@ describe("stack config", () => {
     });
   });
 
+  it("gives graphDefaults to a graph that lacks the key or leaves it empty", () => {
+    const { stack } = read({
+      graphDefaults: { agentImage: "mirror/node" },
+      graphs: {
+        lacking: serving("a/a"),
+        empty: { ...serving("a/b"), agentImage: null },
+        own: { ...serving("a/c"), agentImage: "own/node" },
+      },
+    });
+    expect(stack.graphs.map(({ spec }) => spec.agentImage)).toEqual([
+      "mirror/node",
+      "mirror/node",
+      "own/node",
+    ]);
+  });
+
   it.each([
     [{ namespce: "a" }, 'dynamo:namespce: unknown key. Did you mean "namespace"?'],
     [{ namespace: "My_NS" }, "dynamo:namespace: isn't a Kubernetes namespace name"],
@@ -137,6 +153,7 @@ describe("stack config", () => {
     ["file:///adapters/my sql", undefined],
     ["/adapters/sql", "has no scheme"],
     ["https://example.com/a", undefined],
+    ["https://example.com?user=a@b", undefined],
     ["https://user:hunter2@example.com/a", "holds a credential"],
     ["http://example.com/a", `can't load from the scheme "http://"`],
     ["constructor://a", `can't load from the scheme "constructor://"`],

@@ -65,6 +65,11 @@ describe("a server's spec", () => {
     expect(problems.join()).not.toContain("hunter2");
   });
 
+  it("takes any surge beside Recreate, which ignores it", () => {
+    const strategy = { type: "Recreate", maxSurge: 0, maxUnavailable: 0 };
+    expect(checkServer({ ...vllm, strategy }).problems).toEqual([]);
+  });
+
   it("names all that a generic server lacks", () => {
     expect(checkServer({ engine: "generic" }).problems).toEqual([
       expect.stringContaining("s.image: is missing"),
@@ -159,6 +164,7 @@ describe("a server among the rest of its stack", () => {
       { servers: { "g-w": vllm }, graphs: { g: graph("x") } },
       'its Deployment, "g-w", is also that of g.services.W',
     ],
+    [vllm, { servers: { "a-b": vllm, "a.b": vllm } }, 'its Service, "a-b", is also that of'],
     [vllm, { servers: { Upper: vllm } }, "use only lower-case letters"],
     [vllm, { servers: { ["a".repeat(64)]: vllm } }, "over the limit of 63"],
     [

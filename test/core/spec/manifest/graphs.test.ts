@@ -97,6 +97,16 @@ spec:
   });
 });
 
+it("a v1beta1 component takes our lora setting", () => {
+  const found = read(
+    beta(
+      "lora: {maxRank: 32}",
+      "image: runtime:1, command: [python3, -m, dynamo.vllm], args: [--model, a/b]",
+    ),
+  );
+  expect([found.problems, workerOf(found).lora]).toEqual([[], { maxRank: 32 }]);
+});
+
 describe("what only the operator acts on", () => {
   const component = "m.yaml:9: spec.components[0]";
   it.each([
