@@ -1,3 +1,5 @@
+import "./small-heap.ts";
+
 // Stacks load these by name from `pulumi-dynamo/provider`, so the names can never change.
 export { agentBundle } from "./agent-bundle.ts";
 export { claimUse } from "./claim-use.ts";
