@@ -49,6 +49,8 @@ export default defineConfig({
         test: {
           name: "docker",
           include: ["test/docker/**/*.test.ts"],
+          // Each file's daemon publishes the same ports.
+          fileParallelism: false,
           testTimeout: 5 * minutes,
           hookTimeout: 5 * minutes,
         },

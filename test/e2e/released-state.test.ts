@@ -5,7 +5,7 @@ import path from "node:path";
 import { beforeAll, expect, it } from "vitest";
 import { eventually, getAll, getOne } from "../support/cluster.ts";
 import { adapterSaying } from "../support/files.ts";
-import { keepStack, restoreStack } from "../support/released.ts";
+import { keepStack, passphrase, restoreStack } from "../support/released.ts";
 import { ask, resolveUrl } from "../support/servers.ts";
 import { frontendService, heldBy, lora, simulatorImage, workerService } from "../support/simulated.ts";
 import { createStack } from "../support/stack.ts";
@@ -13,8 +13,6 @@ import { createStack } from "../support/stack.ts";
 const released = path.join(import.meta.dirname, "fixtures/released");
 const [name, keepAs] = ["released", process.env.KEEP_STATE];
 const [sql, chat, hidden] = ["sql", "chat", "hidden"].map((name) => `s3://adapters/${name}/v1`);
-// The states were encrypted with it.
-const variables = { PULUMI_CONFIG_PASSPHRASE: "released" };
 
 const graph = {
   services: { Frontend: frontendService, Worker: { ...workerService(), scalingAdapter: { enabled: true } } },
@@ -37,7 +35,7 @@ beforeAll(() => {
 });
 
 it.runIf(keepAs)("keeps this release's stack", async () => {
-  const stack = await createStack(name, { variables });
+  const stack = await createStack(name, { variables: passphrase });
   const models = {
     sql: lora(sql),
     chat: lora(chat, { replicas: 1 }),
@@ -55,7 +53,7 @@ it.runIf(keepAs)("keeps this release's stack", async () => {
 it.for(keepAs ? [] : readdirSync(released))(
   "refreshes, updates and destroys a stack of %s",
   async (version) => {
-    const stack = await createStack(name, { variables });
+    const stack = await createStack(name, { variables: passphrase });
     await restoreStack(stack, path.join(released, version));
 
     const refresh = await stack.run("refresh");

@@ -141,7 +141,11 @@ await pulumi.provider.main(
       );
       return { changes: replaces.length > 0, replaces };
     },
-    read: async (id, urn, props) => ((await kindOf(urn).find(id)) ? { id, props } : { id: "", props: {} }),
+    async read(id, urn, props) {
+      const found = await kindOf(urn).find(id);
+      if (!found) return { id: "", props: {} };
+      return { id, props: "imageId" in props ? { ...props, imageId: found.Id } : props };
+    },
     delete: async (id, urn, props) => void (await kindOf(urn).remove(id, reveal(props))),
   },
   process.argv.slice(2),

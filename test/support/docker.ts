@@ -27,7 +27,7 @@ export function createPulumiHome(name: string, plugin?: string) {
 }
 
 /** A stack whose Pulumi has no Kubernetes plugin and no kubeconfig. */
-export function createDockerStack(name: string, host: string, plugin?: string) {
+export function createDockerStack(name: string, host: string, plugin?: string, more = {}) {
   const home = createPulumiHome(name, plugin);
   const variables = {
     PULUMI_HOME: home,
@@ -35,6 +35,7 @@ export function createDockerStack(name: string, host: string, plugin?: string) {
     DOCKER_HOST: host,
     STAND_IN: path.join(import.meta.dirname, "docker-plugin.ts"),
     STAND_IN_VERSION: version,
+    ...more,
   };
   return createStack(name, { variables });
 }

@@ -12,6 +12,28 @@ const own = (annotations = {}) =>
     Object.entries(annotations).filter(([key]) => /^pulumi-dynamo\/(owner|record)$/.test(key)),
   );
 
+/** The states were encrypted with it. */
+export const passphrase = { PULUMI_CONFIG_PASSPHRASE: "released" };
+
+/** A Docker sidecar's state holds the agent's whole bundle, which any later release replaces. */
+const withoutCode = (key, value) => (key === "contentBase64" ? btoa("the agent of its day") : value);
+
+export async function keepState(stack: TestStack, folder: string) {
+  const state = JSON.parse(await stack.exportState());
+  // Where in the code each resource was declared.
+  for (const resource of state.deployment.resources)
+    Object.assign(resource, { sourcePosition: undefined, stackTrace: undefined });
+
+  mkdirSync(folder, { recursive: true });
+  copyFileSync(stack.configFile, path.join(folder, "config.yaml"));
+  writeFileSync(path.join(folder, "state.json"), `${JSON.stringify(state, withoutCode)}\n`);
+}
+
+export async function restoreState(stack: TestStack, folder: string) {
+  copyFileSync(path.join(folder, "config.yaml"), stack.configFile);
+  await stack.command("stack", "import", "--file", path.join(folder, "state.json"));
+}
+
 export async function keepStack(stack: TestStack, folder: string) {
   const records = (await getAll(stack.namespace, "dm")).map(({ metadata }) => [
     metadata.name,
@@ -23,14 +45,7 @@ export async function keepStack(stack: TestStack, folder: string) {
       metadata: { name, namespace, labels, annotations: own(annotations) },
       file: Object.keys(binaryData)[0],
     }));
-  const state = JSON.parse(await stack.exportState());
-  // Where in the code each resource was declared.
-  for (const resource of state.deployment.resources)
-    Object.assign(resource, { sourcePosition: undefined, stackTrace: undefined });
-
-  mkdirSync(folder, { recursive: true });
-  copyFileSync(stack.configFile, path.join(folder, "config.yaml"));
-  writeFileSync(path.join(folder, "state.json"), `${JSON.stringify(state)}\n`);
+  await keepState(stack, folder);
   writeFileSync(path.join(folder, "cluster.json"), `${JSON.stringify({ records, bundles }, null, 2)}\n`);
 }
 
@@ -39,8 +54,7 @@ const revealed = (_key, value) => (value?.plaintext === undefined ? value : JSON
 /** Puts the state back, and the objects with it. The pods are new, and the agents' code is today's. */
 export async function restoreStack(stack: TestStack, folder: string) {
   const { records, bundles } = JSON.parse(readFileSync(path.join(folder, "cluster.json"), "utf8"));
-  copyFileSync(path.join(folder, "config.yaml"), stack.configFile);
-  await stack.command("stack", "import", "--file", path.join(folder, "state.json"));
+  await restoreState(stack, folder);
 
   const { stdout } = await stack.command("stack", "export", "--show-secrets");
   for (const { type, inputs, outputs } of JSON.parse(stdout, revealed).deployment.resources) {
