@@ -6,9 +6,11 @@ import path from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, it } from "vitest";
 import { startDocker, type DockerDaemon } from "../../sandbox/docker/daemon.ts";
 import { busyboxImage } from "../../sandbox/images/names.ts";
+import { eventually, start } from "../support/cluster.ts";
 import { createDockerStack } from "../support/docker.ts";
 import { adapterSaying, folderWith } from "../support/files.ts";
 import { keepState, passphrase, restoreState } from "../support/released.ts";
+import { examplesIn } from "../support/repository.ts";
 import { ask } from "../support/servers.ts";
 import { base, lora, simulatorImage } from "../support/simulated.ts";
 
@@ -68,6 +70,13 @@ it.for(keepAs ? [] : readdirSync(released))(
     await stack.setSecret("dynamo:models.sql.source.uri", "file:///adapters/two");
     await stack.up();
     expect(await ask("http://127.0.0.1:8000", "sql", key)).toBe("two");
+
+    // The manual's command, for a reboot after which only the network container came back.
+    const names = (await daemon.docker("ps", "--format={{.Names}}")).trim().split("\n");
+    await daemon.docker("stop", ...names.filter((name) => !name.endsWith("-network")));
+    const env = { ...process.env, DOCKER_HOST: daemon.host };
+    await start("bash", ["-c", examplesIn("docs/docker.md", "sh")[0]], { env }).done;
+    await eventually(() => ask("http://127.0.0.1:8000", "sql", key).catch(String)).toBe("two");
 
     await stack.destroy();
     expect(await daemon.docker("ps", "--all", "--quiet")).toBe("");
