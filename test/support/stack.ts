@@ -7,6 +7,15 @@ import { repositoryRoot } from "./repository.ts";
 
 export type TestStack = Awaited<ReturnType<typeof createStack>>;
 
+/** A process may have ended by itself, or not lead a group yet. */
+function signal(target: number, name: string) {
+  try {
+    process.kill(target, name);
+  } catch (error) {
+    if (error.code !== "ESRCH") throw error;
+  }
+}
+
 /** A stack of the repository's own program, or of the one in `cwd`, driven by the real `pulumi`. */
 export async function createStack(
   name: string,
@@ -68,9 +77,12 @@ export async function createStack(
 
     /** Ends a run as a lost CI machine would: with its plugins, which are in process groups of their own. */
     async kill({ pid }) {
+      // So that it starts no plugin after they are listed.
+      signal(pid, "SIGSTOP");
       const plugins =
         (await start("ps", ["-o", "pid=", "--ppid", String(pid)]).done).stdout.match(/\d+/g) ?? [];
-      for (const group of [pid, ...plugins]) process.kill(-group, "SIGKILL");
+      for (const id of [pid, ...plugins.map(Number)])
+        for (const target of [-id, id]) signal(target, "SIGKILL");
     },
 
     /** Replaces the config. A key without a colon is one of `dynamo:`. */
