@@ -69,14 +69,15 @@ export function refusalOf(status: number, fullWords: string, bySidecar?: ErrorEx
   const words = fullWords.replace(/[\s\p{Cc}]+/gu, " ").trim();
   if (bySidecar) return new WorkerError(`the sidecar answered ${status}: ${words.slice(0, 900)}`, bySidecar);
   const remedy = permanentRefusals.find(([pattern]) => pattern.test(words))?.[1];
-  const isClientError = isPermanentStatus(status);
+  // No worker redirects, so what stands before it may have passed the call on.
+  const isClientError = status >= 400 && isPermanentStatus(status);
   const reachedEngine = /^(Failed to (add|register) LoRA|SGLang failed to load)/.test(words);
   const isExplained =
     remedy !== undefined || isClientError || /^Failed to download/.test(words) || noHandler.test(words);
   return new WorkerError(
     `the worker answered ${status}: "${words.slice(0, 600)}"${remedy ? ` ${remedy}` : ""}`,
     {
-      permanent: remedy !== undefined || isClientError,
+      permanent: remedy !== undefined || isPermanentStatus(status),
       effect: reachedEngine ? "tainted" : isExplained ? "none" : "unknown",
     },
   );

@@ -84,6 +84,18 @@ describe("the worker client, against other answers", () => {
   });
 });
 
+it.each([
+  [301, "unknown"],
+  [303, "unknown"],
+  [307, "unknown"],
+  [400, "none"],
+])("a load that is answered %i has an effect that is %s", async (status, effect) => {
+  await expect(client.load(await answering(status, ""), "a", "s3://a/b", signal)).rejects.toMatchObject({
+    permanent: true,
+    effect,
+  });
+});
+
 describe("shared calls", () => {
   it("give those who come during a call one later call, never the stale answer", async () => {
     const shared = new SharedCalls();
