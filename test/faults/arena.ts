@@ -1,5 +1,6 @@
 // One namespace with two stacks: one has the workers and adapters, the other only an adapter.
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
 import { expect } from "vitest";
 import { eventually, getAll, kubectl, start } from "../support/cluster.ts";
 import { apiServerProcess, isReady, keepers } from "../support/keeper.ts";
@@ -15,6 +16,12 @@ const graphs = {
 };
 
 const isApiServerUp = async () => (await start("kubectl", ["get", "--raw=/readyz"]).done).code === 0;
+
+// The arenas share the API server, so another may have just killed it.
+const oneAtATime = pLimit(1);
+async function killApiServer() {
+  if (await isApiServerUp()) process.kill(apiServerProcess(), "SIGKILL");
+}
 
 export class Arena {
   platform;
@@ -95,10 +102,7 @@ export class Arena {
       this.#killed.add(this.platform);
       return this.platform.kill(pulumi);
     }
-    if (kind === "restart the API server") {
-      if (await isApiServerUp()) process.kill(apiServerProcess(), "SIGKILL");
-      return;
-    }
+    if (kind === "restart the API server") return oneAtATime(killApiServer);
     const worker = this.#witness.firstWorkers[pod];
     const faults = { slow: { loadMs: 4000 }, spoil: { spoil: { how, times } } }[kind] ?? { hang: true };
     try {
