@@ -18,6 +18,7 @@ import { refuseOnDocker, rollOutOnDocker } from "./dynamo-model-docker.ts";
 import { accepted, checked, derive, knownValue, openly, refuse, type Fields } from "./inputs.ts";
 import { modelOutputsOf, type ModelOutputs } from "./model-outputs.ts";
 import { enrolModel } from "./roster.ts";
+import { afterDynamicProvider } from "./dynamic-provider.ts";
 import { withTransforms } from "./transform.ts";
 
 const sharedSchema = z.object(sharedSettings);
@@ -37,7 +38,7 @@ export class DynamoModel extends pulumi.ComponentResource {
       "dynamo:index:DynamoModel",
       resourceName,
       {},
-      withTransforms("DynamoModel", resourceName, args.transform, opts),
+      withTransforms("DynamoModel", resourceName, args.transform, afterDynamicProvider(opts)),
     );
     const {
       name = resourceName,

@@ -14,6 +14,7 @@ export interface Faults {
   /** The unload of this name is the first call to hang, and all after it do. */
   hangOnUnload?: string;
   loadMs?: number;
+  unloadMs?: number;
   /** So many of the next loads succeed, and are never announced to the frontend. */
   unpublishedLoads?: number;
   /** Loads get a 500 with this message: the next `times` of them, or all. */
@@ -29,6 +30,7 @@ const faultNames = [
   "hang",
   "hangOnUnload",
   "loadMs",
+  "unloadMs",
   "unpublishedLoads",
   "failLoads",
   "failUnloads",

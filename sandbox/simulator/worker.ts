@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Engine, failure, type Outcome } from "./engine.ts";
 import { type Faults, spoiled, takeLoadFailure, unknownFaultsIn } from "./faults.ts";
 import { parseObject, type Reply, type Request, routeNotFound, serve, type Server } from "./http.ts";
@@ -143,8 +144,9 @@ class Worker {
     return this.#engine.load(name, uri, this.#faults.loadMs ?? this.#options.loadMs ?? 20);
   }
 
-  #unload(name: string): Outcome | Promise<Outcome> {
-    const { failUnloads } = this.#faults;
+  async #unload(name: string): Promise<Outcome> {
+    const { failUnloads, unloadMs } = this.#faults;
+    if (unloadMs !== undefined) await sleep(unloadMs);
     return failUnloads === undefined ? this.#engine.unload(name) : failure(failUnloads.message);
   }
 }

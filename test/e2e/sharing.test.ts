@@ -46,6 +46,21 @@ describe("two stacks in one namespace", () => {
     expect(await heldBy(platform, llamaPods)).toEqual([{ mover: "s3://platform/mover" }]);
   });
 
+  it("move one whose unload is still under way when the run's first rollout starts", async () => {
+    const [guest, uri] = [await createStack("guest", { namespace }), "s3://guest/moved"];
+    guest.configure({ models: { moved: lora(uri, { baseModelName: other }) } });
+    await guest.up();
+    const [worker] = await workersOf(platform, llamaPods);
+    await worker.setFaults({ unloadMs: 6000 });
+
+    guest.configure({ models: { moved: lora(uri), late: lora(uri) } });
+    await guest.up();
+    expect(await heldBy(platform, qwenPods)).toEqual(Array(2).fill({ sql, moved: uri, late: uri }));
+    expect(await worker.adapters()).toEqual({ mover: "s3://platform/mover" });
+    await worker.setFaults({});
+    await guest.destroy();
+  });
+
   it("are refused each other's names at preview", async () => {
     product.configure({ models: { mine: lora(chat, { modelName: "sql" }) } });
     const { code, output } = await product.run("preview");

@@ -15,7 +15,7 @@ export async function declare(program: () => void, { preview = false, config = {
               ? { ...inputs, metadata: { ...inputs.metadata, uid: `${name}-uid`, generation: 1 } }
               : { ...inputs, ...(type.endsWith(":RemoteImage") && { imageId: `id of ${inputs.name}` }) },
       }),
-      call: () => ({}),
+      call: ({ token }) => Promise.reject(new Error(`No mock for ${token}`)),
     },
     "project",
     "dev",
