@@ -1,4 +1,5 @@
 // One file and one story, because the real workers take minutes to start. The tests run in order.
+import { readdirSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { graph } from "./graph.ts";
 import { cachedTokens } from "./prefix-cache.ts";
@@ -11,8 +12,9 @@ import {
   sourceOf,
   testWorkerContract,
 } from "../sandbox/worker-contract.ts";
-import { kubectl } from "../support/cluster.ts";
+import { eventually, kubectl } from "../support/cluster.ts";
 import { isReady } from "../support/keeper.ts";
+import { procFile } from "../support/proc.ts";
 import { createStack, type TestStack } from "../support/stack.ts";
 import { answersIn, underTraffic } from "../support/traffic.ts";
 
@@ -70,7 +72,7 @@ async function streamFrom(model: string) {
 /** Three clients ask for each name without pause: two for one token, and one for long answers. */
 async function whileAsking<T>(names: string[], work: () => Promise<T>) {
   const short = (name: string) => () =>
-    complete(frontendUrl, name).then(({ text, status }) => text ?? status);
+    complete(frontendUrl, name).then(({ text, body }) => text ?? JSON.stringify(body));
   const clients = names.flatMap((name) => [short(name), short(name), () => streamFrom(name)]);
   const { result, heard } = await underTraffic(clients, work);
   return { result, answers: names.map((_, index) => answersIn(...heard.slice(3 * index, 3 * index + 3))) };
@@ -152,6 +154,43 @@ describe("an adapter on real workers", () => {
     await expectBothWorkersToSay("fruit", "apple");
     await expectBothWorkersToSay(baseModel, "Paris");
     await expectOutputsFor("apple");
+  });
+
+  test("answers the requests that a worker had not begun when it was drained", async () => {
+    const [{ metadata }] = await stack.pods("nvidia.com/dynamo-component=Worker");
+    const label = (value: string) =>
+      kubectl(
+        "label",
+        "-n",
+        stack.namespace,
+        "pod",
+        metadata.name,
+        `pulumi-dynamo/traffic=${value}`,
+        "--overwrite",
+      );
+    const logOfFrontend = () => kubectl("logs", "-n", stack.namespace, "deployment/g-frontend");
+    const pid = Number(
+      readdirSync("/proc").find(
+        (pid) =>
+          procFile(pid, "cmdline").includes("dynamo.vllm") &&
+          procFile(pid, "environ").includes(`POD_NAME=${metadata.name}`),
+      ),
+    );
+
+    process.kill(pid, "SIGSTOP");
+    const requests = [1, 2, 3, 4].map(() => complete(frontendUrl, "fruit"));
+    const answers = Promise.all(requests);
+    try {
+      // The workers take turns, so by the other's first answer this one has its share.
+      await Promise.race(requests);
+      await label("draining");
+      await eventually(logOfFrontend).toContain("Cancelled stream registrations for removed instance");
+    } finally {
+      process.kill(pid, "SIGCONT");
+      await answers.finally(() => label("true"));
+    }
+    expect((await answers).map(({ text, status }) => text ?? status)).toEqual(Array(4).fill(" apple"));
+    await expectBothWorkersToSay("fruit", "apple");
   });
 
   test("is swapped four times under traffic, with no failed request and only the new answer afterwards", async () => {

@@ -102,10 +102,13 @@ describe("the frontend", () => {
     expect(render(graph).frontend.env.DYN_LORA_ENABLED).toEqual(expected);
   });
 
-  it("leaves the choice of an adapter's workers to us, unless told otherwise", () => {
-    const [worker, name] = [{ envs: lora("true") }, "DYN_LORA_ALLOCATION_ENABLED"];
-    const graphs = [{}, { worker }, { worker, frontend: { envs: [{ name, value: "true" }] } }];
-    expect(graphs.map((graph) => render(graph).frontend.env[name])).toEqual([undefined, "false", "true"]);
+  it.each([
+    ["DYN_LORA_ALLOCATION_ENABLED", "false", "true"],
+    ["DYN_MIGRATION_LIMIT", "3", "0"],
+  ])("gets %s=%s where there are adapters, unless told otherwise", (name, ours, value) => {
+    const worker = { envs: lora("true") };
+    const graphs = [{}, { worker }, { worker, frontend: { envs: [{ name, value }] } }];
+    expect(graphs.map((graph) => render(graph).frontend.env[name])).toEqual([undefined, ours, value]);
   });
 
   it.each([
