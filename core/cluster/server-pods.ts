@@ -32,6 +32,9 @@ export function serverTraitsOf(pod: Pod): ServerTraits | undefined {
   };
 }
 
+/** A keeper runs for months, while pods come and go. */
+const mostKeysKept = 5000;
+
 /** Reads each pod's key from the Secret that the pod has it from, so no stack needs to store it. */
 export function withApiKeys(route: Route, api: KubeApi, namespace: string): Route {
   const known = new Map<string, Promise<string | undefined>>();
@@ -47,7 +50,10 @@ export function withApiKeys(route: Route, api: KubeApi, namespace: string): Rout
         if (selector.optional) return undefined;
         throw new WorkerError(`its API key can't be read. ${error.message}`, { permanent: true });
       });
+    known.delete(id);
     known.set(id, key);
+    const [longestUnused = id] = known.keys();
+    if (known.size > mostKeysKept) known.delete(longestUnused);
     return key;
   }
 

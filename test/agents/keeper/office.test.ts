@@ -1,0 +1,21 @@
+import { expect, it } from "vitest";
+import { holdOffice } from "../../../agents/keeper/office.ts";
+import { createTelemetry } from "../../../agents/keeper/telemetry.ts";
+
+it("a keeper that is stopped while it wins the Lease ends, and lets the Lease go", async () => {
+  const [stopping, deleted] = [new AbortController(), []];
+  const api = {
+    get: async () => undefined,
+    async create(_path, { metadata, spec }) {
+      stopping.abort();
+      const assigned = { uid: "u", resourceVersion: "1", creationTimestamp: spec.renewTime };
+      return { metadata: { ...metadata, annotations: {}, ...assigned }, spec };
+    },
+    delete: async (path) => void deleted.push(path),
+  };
+  const logs = [];
+  const telemetry = createTelemetry((line) => logs.push(JSON.parse(line).message));
+  await holdOffice({ api, namespace: "serving", id: "keeper", telemetry, onReady() {} }, stopping.signal);
+  expect(logs).toEqual(["in charge"]);
+  expect(deleted).toEqual([expect.stringContaining("/namespaces/serving/leases/")]);
+});
