@@ -74,9 +74,14 @@ export class Arena {
   async prepare({ platform, product }) {
     await this.#want(this.platform, platform);
     if (product) await this.#want(this.product, product);
-    for (const worker of await this.#readyWorkers())
-      if (!("foreign" in (await worker.adapters()))) await worker.loadByHand("foreign", foreign);
+    for (const worker of await this.#withoutForeign()) await worker.loadByHand("foreign", foreign);
     await this.#witness.begin();
+  }
+
+  async #withoutForeign() {
+    const workers = await this.#readyWorkers();
+    const held = await Promise.all(workers.map((worker) => worker.adapters()));
+    return workers.filter((_, index) => !("foreign" in held[index]));
   }
 
   /** Runs the stacks under the mishaps. They may fail. */
@@ -128,6 +133,9 @@ export class Arena {
     for (const stack of [platform, product]) await this.#checkOutputs(stack);
     await this.#replaceRestarted();
     for (const worker of await this.#readyWorkers()) await worker.setFaults({});
+    // A swap refuses to drain the last holder of an adapter that it can't copy. This is the remedy that it names.
+    const lacking = await this.#withoutForeign();
+    if (lacking.length === pods - 1) await lacking[0].loadByHand("foreign", foreign);
     if (this.#killed.delete(platform)) await platform.command("cancel", "--yes");
     for (const stack of [platform, product]) this.#printed.push(await stack.up());
 
