@@ -1,7 +1,6 @@
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
 import type { Connection } from "../core/cluster/connection.ts";
-import { libraryName } from "../core/names.ts";
 import { derive, knownIfUnset, type Derived } from "./inputs.ts";
 import { perProgram } from "./per-program.ts";
 
@@ -73,8 +72,12 @@ export function sharedObjectOptions(parent?: pulumi.Resource): pulumi.CustomReso
   return { parent, provider: takeoverProvider(parent && inheritedProvider(parent)), retainOnDelete: true };
 }
 
-/** With one field manager, all stacks may update a shared object. One that Helm or an operator owns is refused. */
-export const sharedObjectAnnotations = { "pulumi.com/patchFieldManager": libraryName };
+/**
+ * Pulumi's own name is new at each create, so an object that is shared, or taken back after the state lost it, would
+ * conflict with itself. One that Helm or an operator owns is still refused. Only with this prefix does the provider's
+ * first apply take the fields from its own create.
+ */
+export const fieldManagerAnnotation = { "pulumi.com/patchFieldManager": "pulumi-kubernetes-dynamo" };
 
 /** Adapters belong to a project and stack, never to a resource's name. */
 export function stackOwner(): string {

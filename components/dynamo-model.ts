@@ -10,7 +10,7 @@ import { encodeRolloutSettings } from "../core/spec/rollout-settings.ts";
 import { sharedSettings } from "../core/spec/shared-settings.ts";
 import { checkModel } from "../core/spec/stack.ts";
 import { countsEvenAfterFailure, noEndpoints } from "./after-failure.ts";
-import { connectionOf, inheritedProvider, stackOwner } from "./cluster-access.ts";
+import { connectionOf, fieldManagerAnnotation, inheritedProvider, stackOwner } from "./cluster-access.ts";
 import { findDockerWorkers } from "./docker-roster.ts";
 import { ModelRollout } from "./dynamic-resources.ts";
 import type { DynamoModelArgs } from "./dynamo-model-args.ts";
@@ -119,7 +119,11 @@ export class DynamoModel extends pulumi.ComponentResource {
     const settings = (args.verify ? derive : openly)({ spec, shared }, ({ spec, shared }) =>
       encodeRolloutSettings({ ...spec, ...shared }),
     );
-    const ownAnnotations = { ...(isLora && !operator && { [keys.rollout]: settings }), [keys.owner]: owner };
+    const ownAnnotations = {
+      ...(isLora && !operator && { [keys.rollout]: settings }),
+      [keys.owner]: owner,
+      ...fieldManagerAnnotation,
+    };
 
     // The operator unloads a name only when its object goes.
     const replaceOnChanges = [

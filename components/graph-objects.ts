@@ -4,8 +4,8 @@ import { fill, type Blueprint } from "../core/render/blueprint.ts";
 import type { PlacedGraph } from "../core/render/place.ts";
 import {
   connectionOf,
+  fieldManagerAnnotation,
   inheritedProvider,
-  sharedObjectAnnotations,
   sharedObjectOptions,
   stackOwner,
 } from "./cluster-access.ts";
@@ -28,7 +28,7 @@ function pulumiAnnotationsFor({ part, scaledFields = [], object }: Blueprint): R
   if (part === "access") return {};
   // The graph's own readiness resource waits instead, so that adapters can load while other pods are still starting.
   const skipAwait = { "pulumi.com/skipAwait": "true" };
-  if (isShared(part)) return { ...skipAwait, ...sharedObjectAnnotations };
+  if (isShared(part)) return skipAwait;
   return {
     // The operator's objects have finalizers, which a delete has to wait for.
     ...(!object.apiVersion.startsWith("nvidia.com/") && skipAwait),
@@ -81,10 +81,9 @@ export function declareBlueprint<Placed>(
     const rendered = graph.apply(render);
     return isSensitive ? rendered : pulumi.unsecret(rendered);
   }) as { apiVersion: string; kind: string; metadata: { annotations?: pulumi.Input<object | undefined> } };
-  const annotations = pulumi.output(object.metadata.annotations).apply((own) => {
-    const all = { ...own, ...pulumiAnnotationsFor(blueprint) };
-    return Object.keys(all).length > 0 ? all : undefined;
-  });
+  const annotations = pulumi
+    .output(object.metadata.annotations)
+    .apply((own) => ({ ...own, ...fieldManagerAnnotation, ...pulumiAnnotationsFor(blueprint) }));
   const placed = { ...object, metadata: { ...object.metadata, namespace, annotations } };
   const use = { connection, namespace, retain: context.retainVolumes };
   const uses =

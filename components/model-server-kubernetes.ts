@@ -9,7 +9,7 @@ import { renderServerPod } from "../core/render/server/pod.ts";
 import { durationMs, namespaceName } from "../core/spec/fields.ts";
 import { serverSchema } from "../core/spec/server.ts";
 import { countsEvenAfterFailure } from "./after-failure.ts";
-import { connectionOf, inheritedProvider, stackOwner } from "./cluster-access.ts";
+import { connectionOf, fieldManagerAnnotation, inheritedProvider, stackOwner } from "./cluster-access.ts";
 import { GraphReadiness, ModelServiceUse, ServerRemoval } from "./dynamic-resources.ts";
 import { declareBlueprint } from "./graph-objects.ts";
 import { checked, knownValue, nonSecret } from "./inputs.ts";
@@ -36,7 +36,12 @@ function declareSecrets(
       `${resourceName.toLowerCase().replace(/[^a-z0-9]+/g, "-")}-${suffix}`.replace(/^-/, ""),
       {
         ...fields,
-        metadata: { name, namespace, labels: serverLabels(outline.name) },
+        metadata: {
+          name,
+          namespace,
+          labels: serverLabels(outline.name),
+          annotations: fieldManagerAnnotation,
+        },
         stringData: pulumi.secret(server.apply(({ description }) => dataOf(description))),
       },
       { parent, replaceOnChanges: fields.immutable ? ["stringData"] : [] },

@@ -1,6 +1,6 @@
 import type * as pulumi from "@pulumi/pulumi";
 import type { KubernetesObject } from "../core/spec/stack.ts";
-import { sharedObjectAnnotations, sharedObjectOptions } from "./cluster-access.ts";
+import { fieldManagerAnnotation, sharedObjectOptions } from "./cluster-access.ts";
 import { DynamoCrds } from "./dynamo-crds.ts";
 import { declareObject } from "./kubernetes-object.ts";
 import type { StackArgs } from "./stack-config.ts";
@@ -41,7 +41,7 @@ export async function declareSurroundings(stack: StackArgs): Promise<pulumi.Reso
     // Nothing waits for a listed object, which may be a Job that runs for hours or a claim that binds on first use.
     const own = {
       ...(!comesFirst(object) && { "pulumi.com/skipAwait": "true" }),
-      ...(isKept && sharedObjectAnnotations),
+      ...fieldManagerAnnotation,
     };
     const annotated = {
       ...object,

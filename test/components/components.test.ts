@@ -73,6 +73,14 @@ describe("the components", () => {
     expect(namesOf(({ retained }) => retained)).toEqual(shared);
   });
 
+  it("give every object the one field manager, under a name that the provider takes for its own", async () => {
+    const { declared } = await declare(wholeStack);
+    const managers = declared
+      .filter(({ inputs }) => inputs.apiVersion)
+      .map(({ inputs }) => inputs.metadata.annotations["pulumi.com/patchFieldManager"]);
+    expect([...new Set(managers)]).toEqual(["pulumi-kubernetes-dynamo"]);
+  });
+
   it("make an adapter wait for its workers' Deployment, not for the graph to be ready", async () => {
     const { find } = await declare(wholeStack);
     const { dependencies, inputs } = find("ModelRollout");

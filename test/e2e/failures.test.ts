@@ -120,6 +120,27 @@ describe("a stack whose rollouts go wrong", () => {
     expect([await drained(), await getAll(stack.namespace, "leases")]).toEqual([[], []]);
   });
 
+  it("takes back the objects that its state has lost, and can change them again afterwards", async () => {
+    const { deployment } = JSON.parse(await stack.exportState());
+    for (const lost of ["v1alpha1:DynamoModel::sql", "v1:Service::qwen-worker"]) {
+      const { urn } = deployment.resources.find(({ urn }) => urn.endsWith(lost));
+      await stack.command("state", "delete", urn, "--target-dependents", "--yes");
+    }
+    const { uid } = (await getOne(stack.namespace, "dm", "sql")).metadata;
+    for (const source of ["sql-2", "sql-3"]) {
+      stack.configure({
+        graphs: { qwen: { ...graphs.qwen, annotations: { release: source } } },
+        models: { sql: lora(uri(source)), fine: lora(uri("fine")) },
+        "kubernetes:upsertExistingObjects": source === "sql-2" || undefined,
+      });
+      await stack.up();
+      expect(await heldBy(stack)).toEqual(Array(3).fill({ sql: uri(source), fine: uri("fine") }));
+      const { annotations } = (await getOne(stack.namespace, "service", "qwen-worker")).metadata;
+      expect(annotations.release).toBe(source);
+    }
+    expect((await getOne(stack.namespace, "dm", "sql")).metadata.uid).toBe(uid);
+  });
+
   it("isn't held up for ever by a hung pod or a vanished one, when it loads or deletes", async () => {
     await workers[0].setFaults({ hang: true });
     await kubectl("delete", "pod", workers[1].name, "-n", stack.namespace);
