@@ -1,3 +1,4 @@
+import { truncateSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { eventually, getAll, getOne, kubectl } from "../support/cluster.ts";
 import { heldBy, lora, workerService, workersOf } from "../support/simulated.ts";
@@ -118,6 +119,14 @@ describe("a stack whose rollouts go wrong", () => {
     await stack.up();
     expect(await heldBy(stack)).toEqual(Array(3).fill({ sql: uri("sql-2"), fine: uri("fine") }));
     expect([await drained(), await getAll(stack.namespace, "leases")]).toEqual([[], []]);
+  });
+
+  it("has all its state again once an empty .attrs file, which a kill can leave, is removed", async () => {
+    const state = await stack.exportState();
+    truncateSync(stack.stateAttributes);
+    expect((await stack.run("preview")).output).toContain("failed to load checkpoint: EOF");
+    stack.mendBackend();
+    expect(await stack.exportState()).toBe(state);
   });
 
   it("takes back the objects that its state has lost, and can change them again afterwards", async () => {

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { expect } from "vitest";
 import { parse, stringify } from "yaml";
@@ -61,9 +61,19 @@ export async function createStack(
   );
   writeFileSync(configFile, readFileSync(path.join(folder, `Pulumi.${stack}.yaml`)));
 
+  const project = parse(readFileSync(path.join(cwd, "Pulumi.yaml"), "utf8")).name;
+  const stateAttributes = path.join(sandbox, "pulumi-state/.pulumi/stacks", project, `${stack}.json.attrs`);
+
+  /** The remedy of docs/troubleshooting.md for a file backend that was killed in a write. */
+  function mendBackend() {
+    if (statSync(stateAttributes, { throwIfNoEntry: false })?.size === 0) rmSync(stateAttributes);
+  }
+
   return {
     name,
     namespace,
+    stateAttributes,
+    mendBackend,
     folder,
     configFile,
     begin,
@@ -83,6 +93,7 @@ export async function createStack(
         (await start("ps", ["-o", "pid=", "--ppid", String(pid)]).done).stdout.match(/\d+/g) ?? [];
       for (const id of [pid, ...plugins.map(Number)])
         for (const target of [-id, id]) signal(target, "SIGKILL");
+      mendBackend();
     },
 
     /** Replaces the config. A key without a colon is one of `dynamo:`. */
