@@ -1,5 +1,4 @@
 // One file and one story, because the real workers take minutes to start. The tests run in order.
-import { readdirSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { graph } from "./graph.ts";
 import { cachedTokens } from "./prefix-cache.ts";
@@ -13,7 +12,7 @@ import {
   testWorkerContract,
 } from "../sandbox/worker-contract.ts";
 import { eventually, kubectl } from "../support/cluster.ts";
-import { isReady } from "../support/keeper.ts";
+import { findProcess, isReady } from "../support/keeper.ts";
 import { procFile } from "../support/proc.ts";
 import { createStack, type TestStack } from "../support/stack.ts";
 import { answersIn, underTraffic } from "../support/traffic.ts";
@@ -169,12 +168,10 @@ describe("an adapter on real workers", () => {
         "--overwrite",
       );
     const logOfFrontend = () => kubectl("logs", "-n", stack.namespace, "deployment/g-frontend");
-    const pid = Number(
-      readdirSync("/proc").find(
-        (pid) =>
-          procFile(pid, "cmdline").includes("dynamo.vllm") &&
-          procFile(pid, "environ").includes(`POD_NAME=${metadata.name}`),
-      ),
+    const pid = findProcess(
+      (pid) =>
+        procFile(pid, "cmdline").includes("dynamo.vllm") &&
+        procFile(pid, "environ").includes(`POD_NAME=${metadata.name}\0`),
     );
 
     process.kill(pid, "SIGSTOP");

@@ -6,7 +6,7 @@ import type { TestStack } from "./stack.ts";
 export const keepers = "pulumi-dynamo/keeper";
 
 /** The sandbox has a PID namespace of its own, so this finds only what it has started. */
-function findProcess(isIt: (pid: string) => boolean) {
+export function findProcess(isIt: (pid: string) => boolean) {
   const [pid, ...more] = readdirSync("/proc").filter((name) => /^\d+$/.test(name) && isIt(name));
   if (pid === undefined || more.length > 0) throw new Error("There isn't exactly one such process.");
   return Number(pid);
