@@ -2,7 +2,7 @@ export const graphName = "qwen";
 export const baseModel = "Qwen/Qwen3-0.6B";
 
 /** The ConfigMap that brings the simulator into the pods. */
-export const simulatorConfigMap = { name: "simulator", key: "simulator.mjs" } as const;
+export const simulatorConfigMap = { name: "simulator", key: "simulator.cjs" } as const;
 
 export interface DemoStack {
   namespace: string;

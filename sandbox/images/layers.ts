@@ -51,8 +51,8 @@ export async function nodeLayer(): Promise<Layer> {
 /** The simulator, posing as Python and as vLLM. It is small and changes often, so it is built anew in `folder`. */
 export async function simulatorLayer(folder: string): Promise<Layer> {
   await pack(folder, async (root) => {
-    await writeInto(root, "/opt/simulator.mjs", await bundleSimulator());
-    await writeInto(root, "/bin/python3", '#!/bin/sh\nexec node /opt/simulator.mjs "$@"\n');
+    await writeInto(root, "/opt/simulator.cjs", await bundleSimulator());
+    await writeInto(root, "/bin/python3", '#!/bin/sh\nexec node /opt/simulator.cjs "$@"\n');
     await writeInto(root, "/bin/vllm", '#!/bin/sh\nexec python3 -m vllm.entrypoints.cli.main "$@"\n');
   });
   return readLayer(folder);

@@ -13,6 +13,7 @@ export interface Outcome {
 
 /** Stands for weights that came from no one source. */
 const corrupt = "corrupt";
+const ids = new Map<string, number>();
 
 /** The adapters of one worker. A URI stands for the weights behind it: nothing is fetched. */
 export class Engine {
@@ -141,5 +142,7 @@ function slugOf(name: string): string {
 
 /** Like Dynamo's, a positive 31-bit hash of the name. The values differ, as Node has no BLAKE3. */
 function idOf(name: string): number {
-  return createHash("sha256").update(name).digest().readUInt32BE() & 0x7fffffff || 1;
+  const id = ids.get(name) ?? (createHash("sha256").update(name).digest().readUInt32BE() & 0x7fffffff || 1);
+  ids.set(name, id);
+  return id;
 }

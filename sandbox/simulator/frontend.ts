@@ -1,4 +1,7 @@
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { get, type IncomingMessage } from "node:http";
+import { json } from "node:stream/consumers";
 import { parseObject, type Reply, type Request, routeNotFound, serve, type Server } from "./http.ts";
 
 export interface DiscoveredWorker {
@@ -108,8 +111,11 @@ class Frontend {
 }
 
 async function askWorker({ model, url, announced }: DiscoveredWorker): Promise<ServingWorker> {
-  const response = await fetch(`${url}/sim/adapters`, { signal: AbortSignal.timeout(5000) });
-  const adapters = (await response.json()) as Record<string, string>;
+  // `fetch` takes several times the CPU, which a benchmark shares.
+  const asked = get(`${url}/sim/adapters`, { signal: AbortSignal.timeout(5000) });
+  const [response] = (await once(asked, "response")) as [IncomingMessage];
+  asked.on("error", () => undefined);
+  const adapters = (await json(response)) as Record<string, string>;
   const answers = new Map([[model, `Simulated answer from ${model}`]]);
   for (const [name, weights] of Object.entries(adapters))
     answers.set(name, `Simulated answer from ${weights.includes("no-effect") ? model : weights}`);
