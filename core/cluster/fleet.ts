@@ -42,7 +42,9 @@ export interface Fleet extends Pick<WorkerClient, "load" | "unload"> {
 export const changesPerPod = 4;
 const changesInAll = 128;
 /** While several adapters are changing, more questions are sure to follow, and one answer can serve them all. */
-const busyGapMs = 300;
+const beatMs = 400;
+/** The adapters that one beat has confirmed go on to the frontend within this time of each other. */
+const gatheringMs = 20;
 const busyMs = 1000;
 /** How old an answer may be for a name that no pod has had yet. */
 export const recentMs = 1000;
@@ -60,9 +62,10 @@ export function fleetOf(route: Route, finders: Pick<Fleet, "discover" | "fronten
   const worker = new WorkerClient(route);
   let lastChange: { name: string; at: number } | undefined;
   let busyUntil = 0;
-  const gapMs = (): number => (Date.now() < busyUntil ? busyGapMs : 0);
-  const lists = new SharedCalls<Listing>(gapMs);
-  const servedLists = new SharedCalls<string[]>(gapMs);
+  const isBusy = (): boolean => Date.now() < busyUntil;
+  // On one beat for all the pods, since an adapter waits for the last of them.
+  const lists = new SharedCalls<Listing>(() => (isBusy() ? beatMs - (Date.now() % beatMs) : 0));
+  const servedLists = new SharedCalls<string[]>(() => (isBusy() ? gatheringMs : 0));
   const limitInAll = pLimit(changesInAll);
   const limitOnPod = limitByKey(changesPerPod);
   const keyOf = ({ pod, start }: Endpoint): string => `${pod} ${start ?? ""}`;

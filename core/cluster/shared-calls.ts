@@ -10,11 +10,11 @@ export class SharedCalls<T> {
   readonly #running = new Map<string, Promise<T>>();
   readonly #next = new Map<string, Promise<T>>();
   readonly #latest = new Map<string, { askedAt: number; answer: Promise<T> }>();
-  readonly #gapMs: () => number;
+  readonly #pauseMs: () => number;
 
-  /** With a gap between a key's calls, more callers gather for each. */
-  constructor(gapMs: () => number = () => 0) {
-    this.#gapMs = gapMs;
+  /** With a pause before a call, more callers gather for it. */
+  constructor(pauseMs: () => number = () => 0) {
+    this.#pauseMs = pauseMs;
   }
 
   run(key: string, call: () => Promise<T>, maxAgeMs = 0): Promise<T> {
@@ -23,7 +23,7 @@ export class SharedCalls<T> {
     if (latest && ageMs < maxAgeMs) return latest.answer;
     const next = this.#next.get(key);
     if (next) return next;
-    const [running, pauseMs] = [this.#running.get(key), this.#gapMs() - ageMs];
+    const [running, pauseMs] = [this.#running.get(key), this.#pauseMs()];
     if (!running && pauseMs <= 0) return this.#start(key, call);
     const queued = Promise.allSettled([running, pauseMs > 0 && sleep(pauseMs)]).then(() => {
       this.#next.delete(key);

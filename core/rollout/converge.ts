@@ -281,8 +281,14 @@ class Convergence {
       const { signal } = this.#stop;
       const call =
         action === "load" ? tracker.load(uri ?? "", intentFor(tracker), signal) : tracker.unload(signal);
-      void this.#background(call);
+      void this.#background(this.#listAfter(call, tracker));
     }
+  }
+
+  /** The loop may be waiting for other pods' lists when a step ends, and would ask this pod a round later. */
+  async #listAfter(step: Promise<void>, tracker: PodTracker): Promise<void> {
+    await step;
+    if (tracker.wantsList && !this.#stop.signal.aborted) await tracker.list(this.#maxAgeMs());
   }
 
   #finish(plans: RolePlan[], ending: Partial<Outcome> = {}): Outcome {
