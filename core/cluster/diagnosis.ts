@@ -1,6 +1,6 @@
-import { z } from "zod";
 import { keys } from "../names.ts";
-import { apiPath, unlessRefused, type KubeApi } from "./api.ts";
+import type { KubeApi } from "./api.ts";
+import { mountFailures } from "./events.ts";
 import { missingThingPatienceMs, symptomOf, type Symptom } from "./faults.ts";
 import type { Pod } from "./objects.ts";
 import { isLive, isReady } from "./pods.ts";
@@ -14,7 +14,6 @@ export interface Fault {
 
 export type DiagnosedPod = Pod & { fault?: Fault };
 
-const eventSchema = z.object({ message: z.string().default("") });
 const askEventsAfterMs = 5000;
 const recreationsInALoop = 3;
 const forgetAfterMs = 3_600_000;
@@ -25,7 +24,7 @@ interface History {
   kind?: string;
   since: number;
   seenAt?: number;
-  mount?: { askedAt: number; symptom: Symptom | undefined };
+  pendingSince?: number;
 }
 
 const histories = new WeakMap<KubeApi, Map<string, History>>();
@@ -39,22 +38,12 @@ async function mountSymptom(
 ): Promise<Symptom | undefined> {
   const isWaitingForSandbox = pod.status.phase === "Pending" && pod.status.podIPs.length === 0;
   if (!isWaitingForSandbox) return undefined;
-  history.mount ??= { askedAt: Date.now(), symptom: undefined };
-  if (Date.now() - history.mount.askedAt >= askEventsAfterMs) {
-    history.mount.askedAt = Date.now();
-    const query = new URLSearchParams({
-      fieldSelector: `involvedObject.uid=${pod.metadata.uid},reason=FailedMount`,
-    });
-    const events = await api
-      .list(`${apiPath("events", namespace)}?${query.toString()}`, eventSchema)
-      .catch(unlessRefused);
-    const message = events?.at(-1)?.message;
-    const patienceMs = /(secret|configmap) "[^"]*" not found/.test(message ?? "")
-      ? missingThingPatienceMs
-      : undefined;
-    history.mount.symptom = message === undefined ? undefined : { kind: "mount", message, patienceMs };
-  }
-  return history.mount.symptom;
+  history.pendingSince ??= Date.now();
+  if (Date.now() - history.pendingSince < askEventsAfterMs) return undefined;
+  const message = (await mountFailures(api, namespace)).get(pod.metadata.uid)?.message;
+  if (message === undefined) return undefined;
+  const isMissing = /(secret|configmap) "[^"]*" not found/.test(message);
+  return { kind: "mount", message, patienceMs: isMissing ? missingThingPatienceMs : undefined };
 }
 
 /** When a container of a multinode group ends, the group is made anew, so no restart count ever shows the loop. */

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { libraryName } from "../names.ts";
 import { apiPath, unlessRefused, type KubeApi } from "./api.ts";
+import { SharedCalls } from "./shared-calls.ts";
 
 export interface ObjectEvent {
   type: "Normal" | "Warning";
@@ -44,14 +45,12 @@ export interface Warning {
   message: string;
 }
 
-/** The latest warning about each object of a kind, by its uid. None for a login that may not list events. */
-export async function lastWarnings(
+/** The latest event about each object, by its uid. None for a login that may not list events. */
+async function latestEvents(
   api: KubeApi,
   namespace: string,
-  kind: string,
+  fieldSelector: string,
 ): Promise<Map<string, Warning>> {
-  // NotReady is only a count, which every rolling update gives, and which would hide the cause.
-  const fieldSelector = `type=Warning,reason!=NotReady,involvedObject.kind=${kind}`;
   const query = new URLSearchParams({ fieldSelector }).toString();
   const events = await api
     .list(`${apiPath("events", namespace)}?${query}`, warningSchema)
@@ -61,4 +60,23 @@ export async function lastWarnings(
       [involvedObject.uid, { at: lastTimestamp ?? metadata.creationTimestamp, message }] as const,
   );
   return new Map(warnings.sort(([, a], [, b]) => a.at.localeCompare(b.at)));
+}
+
+export function lastWarnings(api: KubeApi, namespace: string, kind: string): Promise<Map<string, Warning>> {
+  // NotReady is only a count, which every rolling update gives, and which would hide the cause.
+  return latestEvents(api, namespace, `type=Warning,reason!=NotReady,involvedObject.kind=${kind}`);
+}
+
+const mountFailuresAgeMs = 5000;
+const mountQuestions = new WeakMap<KubeApi, SharedCalls<Map<string, Warning>>>();
+
+/** All the pods share one question, since the API server reads each of the namespace's events to answer it. */
+export function mountFailures(api: KubeApi, namespace: string): Promise<Map<string, Warning>> {
+  const questions = mountQuestions.get(api) ?? new SharedCalls();
+  mountQuestions.set(api, questions);
+  return questions.run(
+    namespace,
+    () => latestEvents(api, namespace, "reason=FailedMount"),
+    mountFailuresAgeMs,
+  );
 }

@@ -42,6 +42,24 @@ describe("a pod that is only slow", () => {
   ])("has no fault while it %s", async (_title, state) => expect(await forAnHour(state)).toBeUndefined());
 });
 
+it("pods that wait for a volume share one question about events, and each gets its own answer", async () => {
+  vi.useFakeTimers({ toFake: ["Date"] });
+  const event = (uid: string, message: string, lastTimestamp: string) => ({
+    metadata: { creationTimestamp: "" },
+    involvedObject: { uid },
+    message,
+    lastTimestamp,
+  });
+  const api = {
+    list: vi.fn(async () => [event("a", "latest", "2"), event("a", "first", "1"), event("b", "other", "1")]),
+  };
+  const pods = ["a", "b", "c"].map((uid) => pod({ phase: "Pending", podIPs: [] }, { name: uid, uid }));
+  const faults = () => Promise.all(pods.map(async (one) => (await diagnose(api, "ns", one)).fault?.message));
+  expect(await faults()).toEqual([undefined, undefined, undefined]);
+  vi.advanceTimersByTime(5000);
+  expect([await faults(), api.list.mock.calls.length]).toEqual([["latest", "other", undefined], 1]);
+});
+
 describe("a fault", () => {
   it.each([
     ["Insufficient nvidia.com/gpu", unscheduled("0/3 nodes are available: 3 Insufficient nvidia.com/gpu.")],
