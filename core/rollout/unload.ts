@@ -108,4 +108,5 @@ export async function retire(
     const turn = { site, model, claim, patience, log };
     for (const { name } of claim.record.adapters) await unloadName(turn, name);
   });
+  await site.placer.forget();
 }

@@ -1,10 +1,16 @@
+import { randomUUID } from "node:crypto";
+import { unlessRefused } from "../../cluster/api.ts";
 import type { LeaseStore } from "../../cluster/leases.ts";
 import type { ModelObject, ModelStore } from "../../cluster/models.ts";
-import { withLease } from "../lease.ts";
+import { isHeld, withLease } from "../lease.ts";
 import type { Placement } from "../plan.ts";
 import { entriesIn, type Entry } from "../record.ts";
 
 const leaseName = "pulumi-dynamo-placement";
+/** Adapters on all pods come and go without the Lease. */
+const lookLifetimeMs = 3500;
+/** With fewer, a list for each choice is cheap, and no Lease need stay. */
+export const manyModels = 50;
 
 /** The pods of each adapter of one base model. Undefined for one that is on all. */
 export type Placements = Map<string, Entry["placed"]>;
@@ -13,8 +19,32 @@ export interface Choice {
   baseModelName: string;
   name: string;
   replicas: number;
+  isCapped?: boolean;
   choose(taken: Placements): Placement;
   save(pods: string[]): Promise<void>;
+}
+
+type Request = Choice & PromiseWithResolvers<Placement>;
+type Records = { store: ModelStore; leases: LeaseStore };
+
+/**
+ * The records as they were listed, with this process's choices since. A list of hundreds of models is heavy work for
+ * the API server, so one serves for as long as the Lease still has its mark: no one else has chosen meanwhile.
+ */
+interface Look {
+  /** Undefined for one that serves once. */
+  mark: string | undefined;
+  at: number;
+  placements: Map<string, Placements>;
+}
+
+async function lookAt(store: ModelStore): Promise<Look> {
+  const objects = await store.list();
+  const bases = new Set(objects.map(({ spec }) => spec.baseModelName));
+  const placements = new Map([...bases].map((base) => [base, placementsIn(objects, base)]));
+  // A keeper's choices are too far apart to gain by it.
+  const isWorthKeeping = objects.length >= manyModels && store.keeperId === undefined;
+  return { mark: isWorthKeeping ? randomUUID() : undefined, at: Date.now(), placements };
 }
 
 function placementsIn(objects: ModelObject[], baseModelName: string): Placements {
@@ -24,13 +54,14 @@ function placementsIn(objects: ModelObject[], baseModelName: string): Placements
 
 /** Makes a namespace's choices one at a time, so that each sees all before it. */
 export class Placer {
-  readonly #records: { store: ModelStore; leases: LeaseStore } | undefined;
+  readonly #records: Records | undefined;
   /** Choices that no record has: those of a preview, and all on Docker. */
   readonly #unrecorded = new Map<string, Placements>();
-  #waiting: (Choice & PromiseWithResolvers<Placement>)[] = [];
+  #waiting: Request[] = [];
+  #lastLook: Look | undefined;
   #last = Promise.resolve();
 
-  constructor(records?: { store: ModelStore; leases: LeaseStore }) {
+  constructor(records?: Records) {
     this.#records = records;
   }
 
@@ -56,31 +87,46 @@ export class Placer {
     return request.promise;
   }
 
-  /** All that have come by the time the Lease is ours share it, and one list. */
-  async #decideWaiting({ store, leases }: { store: ModelStore; leases: LeaseStore }): Promise<void> {
-    let batch: (Choice & PromiseWithResolvers<Placement>)[] | undefined;
+  /** For a model that goes. It leaves no Lease behind, and no run then counts on the seats that it had. */
+  async forget(): Promise<void> {
+    const lease = await this.#records?.leases.get(leaseName).catch(unlessRefused);
+    if (lease && !isHeld(lease)) await this.#records?.leases.remove(leaseName, lease).catch(unlessRefused);
+  }
+
+  /** All that have come by the time the Lease is ours share it. */
+  async #decideWaiting({ store, leases }: Records): Promise<void> {
+    let batch: Request[] | undefined;
     try {
-      const answers = await withLease(leases, leaseName, async () => {
-        const objects = await store.list();
+      const answers = await withLease(leases, leaseName, async (held) => {
+        const last = this.#lastLook;
+        const isCurrent = last && held.note === last.mark && Date.now() - last.at < lookLifetimeMs;
+        // A cap turns a seat that has since been freed into an error.
+        const look =
+          isCurrent && !this.#waiting.some(({ isCapped }) => isCapped) ? last : await lookAt(store);
         batch = this.#waiting.splice(0);
-        const saves = [...Map.groupBy(batch, ({ baseModelName }) => baseModelName)].flatMap(
-          ([base, requests]) => {
-            const taken = placementsIn(objects, base);
-            return requests.map((request) => {
-              const placement = request.choose(taken);
-              taken.set(request.name, { replicas: request.replicas, pods: placement.pods });
-              return request.save(placement.pods).then(
-                () => () => request.resolve(placement),
-                (error: unknown) => () => request.reject(error),
-              );
-            });
-          },
-        );
-        return Promise.all(saves);
+        if (held.note !== look.mark) await held.write(look.mark);
+        this.#lastLook = look.mark === undefined ? undefined : look;
+        return Promise.all(batch.map((request) => this.#answer(request, look)));
       });
       for (const answer of answers) answer();
     } catch (error) {
+      this.#lastLook = undefined;
       for (const { reject } of batch ?? this.#waiting.splice(0)) reject(error);
     }
+  }
+
+  /** Gives what tells the caller, once the Lease is free again. */
+  #answer(request: Request, { placements }: Look): Promise<() => void> {
+    const { baseModelName, name, replicas } = request;
+    const taken: Placements = placements.get(baseModelName) ?? new Map<string, Entry["placed"]>();
+    const placement = request.choose(taken);
+    placements.set(baseModelName, taken.set(name, { replicas, pods: placement.pods }));
+    return request.save(placement.pods).then(
+      () => () => request.resolve(placement),
+      (error: unknown) => {
+        this.#lastLook = undefined;
+        return () => request.reject(error);
+      },
+    );
   }
 }

@@ -147,6 +147,7 @@ export function placing(
       baseModelName: model.baseModelName,
       name,
       replicas,
+      isCapped: model.maxAdaptersPerPod !== undefined,
       choose,
       save: (pods) => claim.update((record) => withEntry(record, name, { placed: { replicas, pods } })),
     });

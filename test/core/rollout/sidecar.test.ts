@@ -22,10 +22,11 @@ async function startServer(engine = "vllm", server = { hasSidecar: true }) {
     if (request.method !== "GET") changes.push(request.method);
     return route(at, request);
   });
-  const { fleet, store } = world.site();
+  const { fleet, store, placer } = world.site();
   const endpoints = pods.map((pod, index) => endpoint(`pod-${index}`, { address: pod.loadUrl(""), server }));
   const site = {
     store,
+    placer,
     fleet: {
       ...fleet,
       discover: async () => ({ ...(await fleet.discover()), endpoints }),
