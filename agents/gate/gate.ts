@@ -60,16 +60,19 @@ export async function startGate({ port, engine, patienceMs, signal }: GateOption
     isOpen = true;
   }
 
+  function isReady(): boolean {
+    if (performance.now() - (waitingSince ?? Infinity) >= patienceMs)
+      open("no keeper has come, so the pod may lack adapters");
+    return isOpen;
+  }
+
   async function watch(): Promise<void> {
     let askAt = 0;
     while (!signal.aborted) {
-      if (await isGone(engine, isOpen)) {
+      if (await isGone(engine, isOpen || waitingSince !== undefined)) {
         if (isOpen) log("Closed: the engine has stopped.");
         [isOpen, waitingSince] = [false, undefined];
-      } else if (waitingSince !== undefined) {
-        if (performance.now() - waitingSince >= patienceMs)
-          open("no keeper has come, so the pod may lack adapters");
-      } else if (!isOpen && performance.now() >= askAt) {
+      } else if (!isOpen && waitingSince === undefined && performance.now() >= askAt) {
         askAt = performance.now() + askHealthEveryMs;
         if (await isHealthy(engine)) waitingSince = performance.now();
       }
@@ -79,7 +82,7 @@ export async function startGate({ port, engine, patienceMs, signal }: GateOption
 
   const server = createServer(({ method, url }, response) => {
     const route = `${method ?? ""} ${url ?? ""}`;
-    if (route === `GET ${gatePaths.ready}`) response.statusCode = isOpen ? 200 : 503;
+    if (route === `GET ${gatePaths.ready}`) response.statusCode = isReady() ? 200 : 503;
     else if (route === `POST ${gatePaths.open}`) open("the keeper says so");
     else if (route === `POST ${gatePaths.hold}`) waitingSince = performance.now();
     else response.statusCode = 404;

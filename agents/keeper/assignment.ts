@@ -44,6 +44,16 @@ export function holdersAmong(objects: ModelObject[]): Holders {
   return holders;
 }
 
+/** All that an object's assignment takes from `holders`. */
+export function rivalsOf(object: ModelObject, holders: Holders): (string | undefined)[] {
+  const names = [object.spec.modelName, ...entriesIn(object).map(({ name }) => name)];
+  return names.map((name) => otherHolder(object, holders, name));
+}
+
+function otherHolder({ metadata }: ModelObject, holders: Holders, name: string): string | undefined {
+  return holders.get(name)?.find((holder) => holder !== metadata.name);
+}
+
 function assignAdapter(object: ModelObject, model: Adapter, holders: Holders, known?: string): Assignment {
   const record = recordOf(object);
   const { generation } = object.metadata;
@@ -57,8 +67,7 @@ function assignAdapter(object: ModelObject, model: Adapter, holders: Holders, kn
   if (isRequested && !isOrdered)
     throw new UserError("The object was changed after Pulumi had written it. Run pulumi up again.");
 
-  const holderOf = (name: string): string | undefined =>
-    holders.get(name)?.find((holder) => holder !== object.metadata.name);
+  const holderOf = (name: string): string | undefined => otherHolder(object, holders, name);
   const rival = holderOf(model.modelName);
   const isHalted = record.haltedGeneration === generation;
   const hasFailed =

@@ -8,7 +8,7 @@ import type { Site } from "../../core/rollout/model.ts";
 import { observeAdapter, type Observation } from "../../core/rollout/observe.ts";
 import type { PodView } from "../../core/rollout/plan.ts";
 import { entryOf, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
-import { assign, openRequest, type Assignment, type Holders } from "./assignment.ts";
+import { assign, openRequest, rivalsOf, type Assignment, type Holders } from "./assignment.ts";
 import { Attempts } from "./attempts.ts";
 import type { Context } from "./context.ts";
 import { refuseRequest, repairJob, retireJob, rollOutJob } from "./jobs.ts";
@@ -42,7 +42,7 @@ export class Charge {
   readonly #context: Context;
   readonly #onEnd: () => void;
   readonly #attempts = { rollOut: new Attempts(), repair: new Attempts() };
-  #lastRead: { object: ModelObject; holders: Holders } | undefined;
+  #lastRead: { object: ModelObject; rivals: string } | undefined;
   #knownSource: string | undefined;
   #lastComplaint: string | undefined;
   #refusal: { model: string; reason: string } | undefined;
@@ -62,8 +62,9 @@ export class Charge {
   /** Reads what the object asks for, beside the others of its base model. */
   read(holders: Holders): void {
     const { object } = this;
-    if (this.#lastRead?.object === object && this.#lastRead.holders === holders) return;
-    this.#lastRead = { object, holders };
+    const rivals = rivalsOf(object, holders).join();
+    if (this.#lastRead?.object === object && this.#lastRead.rivals === rivals) return;
+    this.#lastRead = { object, rivals };
     try {
       this.assignment = assign(object, holders, this.#knownSource);
       this.#knownSource = this.assignment.upkeep?.source ?? this.#knownSource;

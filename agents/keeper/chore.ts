@@ -1,4 +1,7 @@
 const afterFailureMs = 2000;
+/** Work that is slow, on a large fleet or a busy API server, rests for this many times as long as it took. */
+const restFactor = 4;
+const longestRestMs = 1000;
 
 /** Work that any number of events may call for. It runs one at a time, with a pause between, and again if it fails. */
 export class Chore {
@@ -29,8 +32,10 @@ export class Chore {
   async #run(): Promise<void> {
     [this.#isAsked, this.#freeAt] = [false, Infinity];
     try {
+      const begunAt = Date.now();
       await this.#work();
-      this.#freeAt = Date.now() + this.#pauseMs;
+      const restMs = Math.min((Date.now() - begunAt) * restFactor, longestRestMs);
+      this.#freeAt = Date.now() + Math.max(this.#pauseMs, restMs);
     } catch (error) {
       this.#onError(error);
       [this.#isAsked, this.#freeAt] = [true, Date.now() + Math.max(this.#pauseMs, afterFailureMs)];

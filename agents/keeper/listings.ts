@@ -47,20 +47,19 @@ export class Listings {
     this.#onNews = onNews;
   }
 
-  /** Has every pod asked again soon. Gives the moment for `areNewerThan`. */
+  /** Has every pod asked again soon. Gives a moment to compare with `oldestOf`. */
   outdate(): number {
     return (this.#wantedSince = ++this.#moment);
   }
 
-  /** A pod in trouble has nothing newer to say. */
-  areNewerThan(moment: number, endpoints: Endpoint[]): boolean {
-    return endpoints.every((endpoint) => {
+  /** The moment since which all have been asked. A pod in trouble has nothing newer to say. */
+  oldestOf(endpoints: Endpoint[]): number {
+    const moments = endpoints.map((endpoint) => {
       const last = this.#pods.get(keyOf(endpoint))?.last;
-      return (
-        endpoint.start === undefined ||
-        (last && (last.moment >= moment || last.answer instanceof WorkerError))
-      );
+      const isExcused = endpoint.start === undefined || last?.answer instanceof WorkerError;
+      return isExcused ? Infinity : (last?.moment ?? -Infinity);
     });
+    return Math.min(...moments);
   }
 
   answerOf(endpoint: Endpoint): Listing | WorkerError | undefined {
@@ -82,7 +81,7 @@ export class Listings {
   }
 
   /** Asks those whose time has come, and waits for none. */
-  askDue(endpoints: Endpoint[]): void {
+  askDue(endpoints: Endpoint[], { heedsChanges = true } = {}): void {
     const keys = new Set(endpoints.map(keyOf));
     for (const [key, { start }] of this.#pods) {
       if (keys.has(key)) continue;
@@ -94,7 +93,7 @@ export class Listings {
       if (start === undefined) continue;
       const pod = this.#pods.get(keyOf(endpoint)) ?? { start, firstSeenAt: Date.now(), isAsking: false };
       this.#pods.set(keyOf(endpoint), pod);
-      const pauseMs = pauseFor(pod, endpoint, (pod.last?.moment ?? 0) < this.#wantedSince);
+      const pauseMs = pauseFor(pod, endpoint, heedsChanges && (pod.last?.moment ?? 0) < this.#wantedSince);
       if (!pod.isAsking && Date.now() >= (pod.last?.at ?? 0) + pauseMs) void this.#ask(pod, endpoint);
     }
   }

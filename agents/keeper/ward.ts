@@ -1,13 +1,14 @@
-import { isDeepStrictEqual } from "node:util";
 import pLimit from "p-limit";
 import type { Discovery, Endpoint } from "../../core/cluster/discovery.ts";
 import type { ModelObject } from "../../core/cluster/models.ts";
 import { WorkerError } from "../../core/cluster/worker-errors.ts";
 import { keys } from "../../core/names.ts";
+import { claimOfOther } from "../../core/rollout/claim.ts";
 import { Drains } from "../../core/rollout/drain/drains.ts";
 import type { Site } from "../../core/rollout/model.ts";
 import type { Observation } from "../../core/rollout/observe.ts";
 import { holdingOf } from "../../core/rollout/plan.ts";
+import { recordOfOther } from "../../core/rollout/record.ts";
 import { holdersAmong } from "./assignment.ts";
 import { Charge } from "./charge.ts";
 import { Chore } from "./chore.ts";
@@ -18,6 +19,8 @@ import { publish } from "./publish.ts";
 import { snapshot } from "./snapshot.ts";
 
 const statusWritesAtOnce = 4;
+/** A run that writes one record is likely to write more, and to look at the pods after each would slow it down. */
+const calmAfterMs = 1000;
 
 function noteLacks(lacks: Lack[], charge: Charge, { plans, goal }: Observation): void {
   for (const view of plans.flatMap(({ targets }) => targets)) {
@@ -38,9 +41,10 @@ export class Ward {
   readonly #gates: Gates;
   readonly #chores: Record<"discover" | "judge" | "publish" | "mend", Chore>;
   #discovery: Discovery | undefined;
-  #holders = holdersAmong([]);
   #sweepAt = 0;
   #nextJobAt = Infinity;
+  /** Set while a run is at work. */
+  #calmAt: number | undefined;
   #haveObjectsChanged = true;
 
   constructor(context: Context, baseModelName: string) {
@@ -77,6 +81,7 @@ export class Ward {
   noteModel(object: ModelObject, isGone: boolean): void {
     const { name, annotations, generation } = object.metadata;
     const known = this.charges.get(name);
+    const isRunsWrite = !isGone && [known?.object, object].some((state) => state && this.#isWithRun(state));
     if (isGone) {
       known?.drop();
       this.charges.delete(name);
@@ -89,7 +94,16 @@ export class Ward {
       this.charges.set(name, charge);
     }
     this.#haveObjectsChanged = true;
-    this.reconsider();
+    if (isRunsWrite) this.#calmAt = Date.now() + calmAfterMs;
+    else this.reconsider();
+  }
+
+  /** Whether a run has it, and does the work itself. */
+  #isWithRun(object: ModelObject): boolean {
+    const record = recordOfOther(object);
+    return (
+      claimOfOther(this.#context.cluster.store, record) !== undefined && record.order?.request === undefined
+    );
   }
 
   reconsider(): void {
@@ -104,7 +118,11 @@ export class Ward {
       if (this.#hasAdapters()) this.#chores.mend.ask();
     }
     if (Date.now() >= this.#nextJobAt) this.reconsider();
-    this.#listings.askDue(this.#podsToAsk());
+    if (Date.now() >= (this.#calmAt ?? Infinity)) {
+      this.#calmAt = undefined;
+      this.reconsider();
+    }
+    this.#askDue();
     for (const chore of Object.values(this.#chores)) chore.tick();
   }
 
@@ -117,6 +135,10 @@ export class Ward {
     return this.#hasAdapters() ? endpoints : endpoints.filter(({ warming }) => warming);
   }
 
+  #askDue(): void {
+    this.#listings.askDue(this.#podsToAsk(), { heedsChanges: this.#calmAt === undefined });
+  }
+
   async #discover(): Promise<void> {
     const { cluster, telemetry } = this.#context;
     // With the API server away the addresses go stale, and no gate may be held for loads that can't be recorded.
@@ -126,7 +148,7 @@ export class Ward {
     });
     const warming = this.#discovery.endpoints.filter(({ warming }) => warming);
     telemetry.metrics.warming.set({ base_model: this.#baseModelName }, warming.length);
-    this.#listings.askDue(this.#podsToAsk());
+    this.#askDue();
     this.reconsider();
   }
 
@@ -134,21 +156,16 @@ export class Ward {
     const objects = [...this.charges.values()].map(({ object }) => object);
     if (this.#haveObjectsChanged) {
       const holders = holdersAmong(objects);
-      // Most changes leave them as they were, and then only the object that changed is read again.
-      if (!isDeepStrictEqual(holders, this.#holders)) this.#holders = holders;
-      for (const charge of this.charges.values()) charge.read(this.#holders);
+      for (const charge of this.charges.values()) charge.read(holders);
     }
     this.#haveObjectsChanged = false;
     return snapshot(this.#context.cluster, this.#listings.asFleet(), discovery, objects);
   }
 
-  /** Whether it is free, and every pod has spoken since its record last changed. */
-  #canBeJudged(charge: Charge): boolean {
-    return (
-      charge.assignment !== undefined &&
-      charge.isFree &&
-      this.#listings.areNewerThan(charge.changedAt, this.#podsToAsk())
-    );
+  /** Tells whether a charge is free, and every pod had by now spoken since its record last changed. */
+  #judgeable(): (charge: Charge) => boolean {
+    const heardSince = this.#listings.oldestOf(this.#podsToAsk());
+    return (charge) => charge.assignment !== undefined && charge.isFree && charge.changedAt <= heardSince;
   }
 
   async #judge(): Promise<void> {
@@ -168,8 +185,9 @@ export class Ward {
       .flatMap(({ endpoint }): Lack[] => (endpoint.warming ? [{ endpoint, awaited: [], failed: [] }] : []));
 
     this.#nextJobAt = Infinity;
+    const isJudgeable = this.#judgeable();
     for (const charge of this.charges.values()) {
-      const canBeJudged = this.#canBeJudged(charge);
+      const canBeJudged = isJudgeable(charge);
       const observation = canBeJudged || lacks.length > 0 ? await charge.observe(seen) : undefined;
       if (observation) noteLacks(lacks, charge, observation);
       if (canBeJudged) this.#nextJobAt = Math.min(this.#nextJobAt, charge.act(observation, answering));
@@ -182,7 +200,7 @@ export class Ward {
     const discovery = this.#discovery;
     if (!discovery) return;
     const seen = this.#look(discovery);
-    const due = [...this.charges.values()].filter((charge) => this.#canBeJudged(charge));
+    const due = [...this.charges.values()].filter(this.#judgeable());
     const assignments = due.map((charge) => ({ charge, assignment: charge.assignment }));
     await pLimit(statusWritesAtOnce).map(assignments, async ({ charge, assignment }) => {
       if (!assignment?.keepsStatus || !charge.isFree) return;

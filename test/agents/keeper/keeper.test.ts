@@ -3,6 +3,7 @@ import * as fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { WorkerError } from "../../../core/cluster/worker-errors.ts";
 import { inspect } from "../../../core/rollout/inspect.ts";
+import { siteOf } from "../../../core/rollout/model.ts";
 import { entriesIn } from "../../../core/rollout/record.ts";
 import { rollOut } from "../../../core/rollout/roll-out.ts";
 import { retire } from "../../../core/rollout/unload.ts";
@@ -60,6 +61,31 @@ describe("between runs", () => {
     expect(world.drains).toEqual([]);
     expect((await inspect(world.site(), models[0], world.objects.get("m0"), noMemory)).drift).toEqual([]);
   });
+
+  kept(
+    "a long run's writes don't each have the pods asked, and a restarted pod is refilled meanwhile",
+    async (world) => {
+      await settled(upAll(world, many(5)));
+      const cluster = world.cluster();
+      let runsLists = 0;
+      const list = (at) => ((runsLists += Number(at.pod === "pod-1")), cluster.fleet.list(at));
+      const site = siteOf({ ...cluster, fleet: { ...cluster.fleet, list } });
+      const [before, end] = [world.pods[1].lists, Date.now() + 20_000];
+      const run = Promise.all(
+        [0, 1, 2, 3].map(async (lane) => {
+          await sleep(lane * 400);
+          for (let index = lane; Date.now() < end; index += 4)
+            await up(world, wanted(`s3://b/${index}`, { name: `new${index}` }), site);
+        }),
+      );
+      await sleep(10_000);
+      expect(world.pods[1].lists - before - runsLists).toBeLessThanOrEqual(2);
+      world.pods[0].restart();
+      await sleep(9000);
+      expect(many(5).filter(({ name }) => !world.pods[0].weights.has(name))).toEqual([]);
+      await run;
+    },
+  );
 
   kept(
     "refilling one pod doesn't ask the others about each adapter, and settles every mark",
