@@ -16,8 +16,12 @@ export const defaults = { keeper: undefined, reach: undefined, drainTime: undefi
 export const fleetGraphOf = (model: string, replicas: number) =>
   graphOf(model, replicas, { SIM_CARDS: "off" });
 
+/** The sandbox speeds up the tests with a cache of compiled code, which users don't have. */
+const uncached = { NODE_COMPILE_CACHE: undefined };
+
 /** Run as from CI, with no route to the pods. */
-export const createFleetStack = (name: string) => createStack(name, { variables: offTheNode() });
+export const createFleetStack = (name: string) =>
+  createStack(name, { variables: { ...offTheNode(), ...uncached } });
 
 /** As docs/performance.md suggests for a large first rollout. */
 export async function upWithOneCheckpoint(stack) {
@@ -67,5 +71,5 @@ export async function createBareStack(name: string, adapters: number) {
       }`,
   };
   for (const [file, text] of Object.entries(files)) writeFileSync(path.join(cwd, file), text);
-  return createStack(name, { cwd });
+  return createStack(name, { cwd, variables: uncached });
 }
