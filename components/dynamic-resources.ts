@@ -14,6 +14,7 @@ import type {
   ServerRemovalInputs,
   ServiceUseInputs,
 } from "../providers/stored.ts";
+import { dynamicProvider } from "./dynamic-provider.ts";
 import type { DeepInput } from "./inputs.ts";
 import type { KubernetesResource } from "./kubernetes-object.ts";
 
@@ -25,12 +26,14 @@ function loader(provider: keyof typeof providers): string {
   return `exports.handler = () => require("node:module").createRequire(process.cwd() + "/")("pulumi-dynamo/provider").${provider};`;
 }
 
-function typeToken(type: string): string {
-  return `pulumi-nodejs:dynamic/dynamo:${type}`;
+class DynamicResource extends pulumi.CustomResource {
+  constructor(type: string, name: string, props: pulumi.Inputs, opts: pulumi.CustomResourceOptions) {
+    super(`pulumi-nodejs:dynamic/dynamo:${type}`, name, props, { ...opts, provider: dynamicProvider() });
+  }
 }
 
 /** Loads, repairs and unloads one model's adapter, and counts the pods that are ready for it. */
-class Rollout extends pulumi.CustomResource {
+class Rollout extends DynamicResource {
   declare readonly source: pulumi.Output<string | undefined>;
   declare readonly commit: pulumi.Output<string | undefined>;
   declare readonly adapterService: pulumi.Output<string | undefined>;
@@ -62,18 +65,18 @@ function rolloutProperties(provider: keyof typeof providers, inputs: object): pu
 
 export class ModelRollout extends Rollout {
   constructor(name: string, inputs: DeepInput<ModelInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("ModelRollout"), name, rolloutProperties("modelRollout", inputs), opts);
+    super("ModelRollout", name, rolloutProperties("modelRollout", inputs), opts);
   }
 }
 
 export class DockerRollout extends Rollout {
   constructor(name: string, inputs: DeepInput<DockerModelInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("DockerRollout"), name, rolloutProperties("dockerRollout", inputs), opts);
+    super("DockerRollout", name, rolloutProperties("dockerRollout", inputs), opts);
   }
 }
 
 /** Waits for a graph's or a server's pods, and counts its workers. */
-class Readiness extends pulumi.CustomResource {
+class Readiness extends DynamicResource {
   declare readonly readyWorkers: pulumi.Output<number>;
   declare readonly totalWorkers: pulumi.Output<number>;
 }
@@ -82,19 +85,14 @@ const workerCounts = { readyWorkers: undefined, totalWorkers: undefined };
 
 export class GraphReadiness extends Readiness {
   constructor(name: string, inputs: DeepInput<GraphInputs>, opts: pulumi.CustomResourceOptions) {
-    super(
-      typeToken("GraphReadiness"),
-      name,
-      { ...workerCounts, ...inputs, __provider: loader("graphReadiness") },
-      opts,
-    );
+    super("GraphReadiness", name, { ...workerCounts, ...inputs, __provider: loader("graphReadiness") }, opts);
   }
 }
 
 export class DockerReadiness extends Readiness {
   constructor(name: string, inputs: DeepInput<DockerServerInputs>, opts: pulumi.CustomResourceOptions) {
     super(
-      typeToken("DockerReadiness"),
+      "DockerReadiness",
       name,
       { ...workerCounts, ...inputs, __provider: loader("dockerReadiness") },
       opts,
@@ -103,52 +101,52 @@ export class DockerReadiness extends Readiness {
 }
 
 /** Waits for a container that others need: to end with code 0, or to be healthy. */
-export class DockerStep extends pulumi.CustomResource {
+export class DockerStep extends DynamicResource {
   constructor(name: string, inputs: DeepInput<DockerStepInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("DockerStep"), name, { ...inputs, __provider: loader("dockerStep") }, opts);
+    super("DockerStep", name, { ...inputs, __provider: loader("dockerStep") }, opts);
   }
 }
 
 /** Stops the stack's containers that had a replica's port or GPUs before it. */
-export class DockerSeat extends pulumi.CustomResource {
+export class DockerSeat extends DynamicResource {
   constructor(name: string, inputs: DeepInput<DockerSeatInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("DockerSeat"), name, { ...inputs, __provider: loader("dockerSeat") }, opts);
+    super("DockerSeat", name, { ...inputs, __provider: loader("dockerSeat") }, opts);
   }
 }
 
 /** In a sequential restart, waits for one service's new pods. */
-export class RestartStep extends pulumi.CustomResource {
+export class RestartStep extends DynamicResource {
   constructor(name: string, inputs: DeepInput<RestartStepInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("RestartStep"), name, { ...inputs, __provider: loader("restartStep") }, opts);
+    super("RestartStep", name, { ...inputs, __provider: loader("restartStep") }, opts);
   }
 }
 
 /** The ConfigMap with an agent's code. Pulumi writes all its state at every step, so that has only a digest. */
-export class AgentBundle extends pulumi.CustomResource {
+export class AgentBundle extends DynamicResource {
   declare readonly metadata: KubernetesResource["metadata"];
 
   constructor(name: string, inputs: DeepInput<BundleInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("AgentBundle"), name, { ...inputs, __provider: loader("agentBundle") }, opts);
+    super("AgentBundle", name, { ...inputs, __provider: loader("agentBundle") }, opts);
   }
 }
 
 /** Deletes a claim that isn't to be retained, once nothing mounts it. */
-export class ClaimUse extends pulumi.CustomResource {
+export class ClaimUse extends DynamicResource {
   constructor(name: string, inputs: DeepInput<ClaimUseInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("ClaimUse"), name, { ...inputs, __provider: loader("claimUse") }, opts);
+    super("ClaimUse", name, { ...inputs, __provider: loader("claimUse") }, opts);
   }
 }
 
 /** Deletes a base model's headless Service when the last graph or server that serves the model goes. */
-export class ModelServiceUse extends pulumi.CustomResource {
+export class ModelServiceUse extends DynamicResource {
   constructor(name: string, inputs: DeepInput<ServiceUseInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("ModelServiceUse"), name, { ...inputs, __provider: loader("modelServiceUse") }, opts);
+    super("ModelServiceUse", name, { ...inputs, __provider: loader("modelServiceUse") }, opts);
   }
 }
 
 /** Once a server's Deployment is deleted, waits for its pods to go, and says what holds them if they don't. */
-export class ServerRemoval extends pulumi.CustomResource {
+export class ServerRemoval extends DynamicResource {
   constructor(name: string, inputs: DeepInput<ServerRemovalInputs>, opts: pulumi.CustomResourceOptions) {
-    super(typeToken("ServerRemoval"), name, { ...inputs, __provider: loader("serverRemoval") }, opts);
+    super("ServerRemoval", name, { ...inputs, __provider: loader("serverRemoval") }, opts);
   }
 }

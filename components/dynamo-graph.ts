@@ -23,7 +23,6 @@ import { accepted, checked, knownValue, nonSecret, plainPartOf, refuse } from ".
 import { revisionOf, type KubernetesResource } from "./kubernetes-object.ts";
 import { requireKinds } from "./live-check.ts";
 import { enrol, offerWorkers } from "./roster.ts";
-import { afterDynamicProvider } from "./dynamic-provider.ts";
 import { withTransforms } from "./transform.ts";
 
 /** Resources are declared from the outline before any Output arrives, so no Output may change it. */
@@ -59,7 +58,7 @@ export class DynamoGraph extends pulumi.ComponentResource {
       "dynamo:index:DynamoGraph",
       resourceName,
       {},
-      withTransforms("DynamoGraph", resourceName, args.transform, afterDynamicProvider(opts)),
+      withTransforms("DynamoGraph", resourceName, args.transform, opts),
     );
     const {
       name = resourceName,

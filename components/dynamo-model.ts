@@ -1,187 +1,25 @@
-import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
-import { z } from "zod";
-import { keys, libraryName, modelApiVersion, modelKind, modelServiceName } from "../core/names.ts";
-import { durationMs, namespaceName, objectName, reach } from "../core/spec/fields.ts";
-import { modelIdentity } from "../core/spec/model.ts";
-import { keeperWithOperator } from "../core/spec/operator-only.ts";
-import { outlineModel } from "../core/spec/outline.ts";
-import { encodeRolloutSettings } from "../core/spec/rollout-settings.ts";
-import { sharedSettings } from "../core/spec/shared-settings.ts";
-import { checkModel } from "../core/spec/stack.ts";
-import { countsEvenAfterFailure, noEndpoints } from "./after-failure.ts";
-import { connectionOf, fieldManagerAnnotation, inheritedProvider, stackOwner } from "./cluster-access.ts";
-import { findDockerWorkers } from "./docker-roster.ts";
-import { ModelRollout } from "./dynamic-resources.ts";
+import { declareModel, type DeclaredModel } from "./declare-model.ts";
 import type { DynamoModelArgs } from "./dynamo-model-args.ts";
-import { refuseOnDocker, rollOutOnDocker } from "./dynamo-model-docker.ts";
-import { accepted, checked, derive, knownValue, openly, refuse, type Fields } from "./inputs.ts";
-import { modelOutputsOf, type ModelOutputs } from "./model-outputs.ts";
-import { enrolModel } from "./roster.ts";
-import { afterDynamicProvider } from "./dynamic-provider.ts";
 import { withTransforms } from "./transform.ts";
 
-const sharedSchema = z.object(sharedSettings);
-
 /** A base model or a LoRA adapter: its DynamoModel object, and the rollout that makes the pods hold it. */
-export class DynamoModel extends pulumi.ComponentResource {
-  /** Each field is an Output of its own, so that a secret source doesn't make the counts secret. */
-  readonly outputs: Fields<ModelOutputs>;
-  /** Undefined when a server on Docker serves its base. */
-  readonly object?: k8s.apiextensions.CustomResource;
-  /** What loads and unloads the adapter, and counts its pods. */
-  readonly rollout: pulumi.CustomResource;
+export class DynamoModel extends pulumi.ComponentResource implements DeclaredModel {
+  readonly outputs: DeclaredModel["outputs"];
+  readonly object?: DeclaredModel["object"];
+  readonly rollout: DeclaredModel["rollout"];
 
   constructor(resourceName: string, args: DynamoModelArgs, opts?: pulumi.ComponentResourceOptions) {
+    const { transform, ...model } = args;
     // Pulumi would store the arguments in state, and the source may be a secret.
     super(
       "dynamo:index:DynamoModel",
       resourceName,
       {},
-      withTransforms("DynamoModel", resourceName, args.transform, afterDynamicProvider(opts)),
+      withTransforms("DynamoModel", resourceName, transform, opts),
     );
-    const {
-      name = resourceName,
-      namespace: namespaceInput = "default",
-      reach: reachInput = "auto",
-      operator = false,
-      drainBudget,
-      drainTime,
-      maxAdaptersPerPod,
-      transform,
-      ...specInput
-    } = args;
-    const path = [`DynamoModel "${resourceName}"`];
-    checked(objectName, name, [...path, "name"]);
-    const { modelName = name, baseModelName, modelType } = checked(modelIdentity, specInput, path);
-    const [owner, provider, isLora] = [stackOwner(), inheritedProvider(this), modelType === "lora"];
-
-    const outline = knownValue(specInput.source).then((source) =>
-      outlineModel(name, { ...specInput, source }, path),
-    );
-    const spec = derive(specInput as object, (input) => accepted(checkModel(input, path, operator)));
-    const source = isLora ? derive(spec, ({ source }) => source?.uri) : undefined;
-    const shared = derive({ drainBudget, drainTime, maxAdaptersPerPod }, (input) =>
-      checked(sharedSchema, input, path),
-    );
-    const adapter = {
-      owner,
-      modelName,
-      baseModelName,
-      modelType,
-      replicas: openly(spec, ({ replicas }) => replicas),
-      minReady: openly(spec, ({ minReady }) => minReady),
-      timeoutMs: openly(spec, ({ timeout }) => durationMs(timeout)),
-      adopt: openly(spec, ({ adopt }) => adopt),
-      verify: args.verify && derive(spec, ({ verify }) => verify),
-      ...(isLora && {
-        source,
-        sourceIsSecret: pulumi.Output.isInstance(source) && pulumi.isSecret(source),
-        preflight: openly(spec, ({ preflight }) => preflight),
-        drainBudget: openly(shared, ({ drainBudget }) => drainBudget),
-        drainTimeMs: openly(shared, ({ drainTime }) =>
-          drainTime === undefined ? undefined : durationMs(drainTime),
-        ),
-        maxAdaptersPerPod: openly(shared, ({ maxAdaptersPerPod }) => maxAdaptersPerPod),
-      }),
-    };
-    const described = {
-      modelName,
-      baseModelName,
-      modelType,
-      source,
-      mayHaveOwnService: args.replicas !== undefined,
-    };
-
-    const [onDocker, ...more] = findDockerWorkers(baseModelName, path);
-    if (onDocker) {
-      refuseOnDocker(
-        { namespace: args.namespace !== undefined, reach: args.reach !== undefined, operator },
-        path,
-      );
-      const model = { parent: this, resourceName, path, outline, spec, wanted: { ...adapter, name } };
-      const { rollout, counts } = rollOutOnDocker(model, [onDocker, ...more]);
-      this.rollout = rollout;
-      this.outputs = modelOutputsOf({ ...described, service: onDocker.network }, counts);
-      this.registerOutputs();
-      return;
-    }
-
-    const workers = enrolModel({ provider, namespace: namespaceInput }, baseModelName, outline);
-    const namespace = workers.then(() =>
-      derive(namespaceInput, (value) => checked(namespaceName, value, [...path, "namespace"])),
-    ) as pulumi.Input<string>;
-
-    refuse(
-      operator && reachInput === "keeper" ? [{ path: [...path, "reach"], message: keeperWithOperator }] : [],
-    );
-    // Of the settings, only `verify` can be a secret.
-    const settings = (args.verify ? derive : openly)({ spec, shared }, ({ spec, shared }) =>
-      encodeRolloutSettings({ ...spec, ...shared }),
-    );
-    const ownAnnotations = {
-      ...(isLora && !operator && { [keys.rollout]: settings }),
-      [keys.owner]: owner,
-      ...fieldManagerAnnotation,
-    };
-
-    // The operator unloads a name only when its object goes.
-    const replaceOnChanges = [
-      "spec.baseModelName",
-      "spec.modelType",
-      ...(operator ? ["spec.modelName"] : []),
-    ];
-    this.object = new k8s.apiextensions.CustomResource(
-      resourceName,
-      {
-        apiVersion: modelApiVersion,
-        kind: modelKind,
-        metadata: {
-          name,
-          namespace,
-          labels: derive(args.labels, (labels) => ({ ...labels, [keys.managedBy]: libraryName })),
-          annotations: args.annotations
-            ? derive({ theirs: args.annotations, ownAnnotations }, ({ theirs, ownAnnotations }) => ({
-                ...theirs,
-                ...ownAnnotations,
-              }))
-            : ownAnnotations,
-        },
-        spec: { modelName, baseModelName, modelType, source: isLora ? { uri: source } : undefined },
-      },
-      { parent: this, replaceOnChanges, deleteBeforeReplace: true },
-    );
-
-    const dependsOn = workers.then((found) => found.flatMap(({ resources }) => resources));
-    const wanted = {
-      connection: connectionOf(provider),
-      namespace,
-      // By way of the object, so that Pulumi unloads the adapter before it replaces the object and its record.
-      name: this.object.urn.apply(() => name),
-      ...adapter,
-      operator: operator || undefined,
-      reach: derive(reachInput, (value) => checked(reach, value, [...path, "reach"])),
-    };
-    const rollout = new ModelRollout(
-      resourceName,
-      {
-        ...wanted,
-        objectUid: pulumi.unsecret(pulumi.output(this.object.metadata).apply(({ uid }) => uid)),
-        workers: workers.then((found) => found.map(({ revision }) => revision)),
-        limits: isLora
-          ? pulumi.output(workers.then((found) => found.map(({ limits }) => limits)))
-          : undefined,
-      },
-      { parent: this, dependsOn },
-    );
-    const counts = countsEvenAfterFailure(rollout, noEndpoints, wanted, ({ countModel }, known) =>
-      countModel(known),
-    );
-    this.rollout = rollout;
-    this.outputs = modelOutputsOf(
-      { ...described, service: modelServiceName(baseModelName), namespace },
-      counts,
-    );
+    const { outputs, object, rollout } = declareModel(resourceName, model, { parent: this });
+    [this.outputs, this.object, this.rollout] = [outputs, object, rollout];
     this.registerOutputs();
   }
 }

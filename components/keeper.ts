@@ -9,7 +9,6 @@ import { GraphReadiness } from "./dynamic-resources.ts";
 import { declareBlueprint } from "./graph-objects.ts";
 import { checked } from "./inputs.ts";
 import { revisionOf, type KubernetesResource } from "./kubernetes-object.ts";
-import { afterDynamicProvider } from "./dynamic-provider.ts";
 import { withTransforms, type Transforms } from "./transform.ts";
 
 const startTimeoutMs = 10 * 60_000;
@@ -47,7 +46,7 @@ export class Keeper extends pulumi.ComponentResource {
       "dynamo:index:Keeper",
       resourceName,
       {},
-      withTransforms("Keeper", resourceName, args.transform, afterDynamicProvider(opts)),
+      withTransforms("Keeper", resourceName, args.transform, opts),
     );
     const {
       name = keeperNameFor(stackOwner()),

@@ -10,7 +10,6 @@ import { accepted, checked, plainPartOf, refuse } from "./inputs.ts";
 import type { ModelServerArgs } from "./model-server-args.ts";
 import { declareOnDocker } from "./model-server-docker.ts";
 import { declareOnKubernetes } from "./model-server-kubernetes.ts";
-import { afterDynamicProvider } from "./dynamic-provider.ts";
 import { withTransforms } from "./transform.ts";
 
 /** Resources are declared from the outline before any Output arrives, so no Output may call for others. */
@@ -44,7 +43,7 @@ export class ModelServer extends pulumi.ComponentResource {
       "dynamo:index:ModelServer",
       resourceName,
       {},
-      withTransforms("ModelServer", resourceName, args.transform, afterDynamicProvider(opts)),
+      withTransforms("ModelServer", resourceName, args.transform, opts),
     );
     const { name = resourceName, namespace, keeper, origin, transform, ...specInput } = args;
     const path: Path = origin?.path ?? [`ModelServer "${resourceName}"`];

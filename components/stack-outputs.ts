@@ -1,6 +1,6 @@
 import * as pulumi from "@pulumi/pulumi";
+import type { DeclaredModel } from "./declare-model.ts";
 import type { DynamoGraph } from "./dynamo-graph.ts";
-import type { DynamoModel } from "./dynamo-model.ts";
 import type { ModelOutputs } from "./model-outputs.ts";
 import type { ModelServer } from "./model-server.ts";
 
@@ -21,7 +21,7 @@ export function toStackOutputs(parts: {
   /** Graphs and model servers, by the names that they get in the outputs. @default none */
   serving?: Record<string, DynamoGraph | ModelServer>;
   /** By the names that they get in the outputs. @default none */
-  models?: Record<string, DynamoModel>;
+  models?: Record<string, DeclaredModel>;
 }): Record<keyof StackOutputs, pulumi.Input<unknown>> {
   const [serving, models] = [Object.entries(parts.serving ?? {}), Object.entries(parts.models ?? {})];
   const sum = (count: "readyEndpoints" | "totalEndpoints"): pulumi.Output<number> =>

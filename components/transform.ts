@@ -62,6 +62,7 @@ interface EveryTransform {
 
 const account = ["ServiceAccount", "Role", "RoleBinding"] as const;
 const workload = ["Deployment", "AgentBundle", "GraphReadiness"] as const;
+const model = ["DynamoModel", "ModelRollout", "DockerRollout"] as const;
 const serving = [
   "Service",
   "PodDisruptionBudget",
@@ -73,7 +74,8 @@ const serving = [
 /** The kinds of child that each component can have: the last part of their Pulumi types. */
 export const childKinds = {
   DynamoCrds: ["CustomResourceDefinition"],
-  DynamoModel: ["DynamoModel", "ModelRollout", "DockerRollout"],
+  DynamoModel: model,
+  DynamoModels: model,
   Keeper: [...account, ...workload],
   DynamoGraph: [
     ...account,

@@ -44,6 +44,7 @@ describe("the components", () => {
       "dynamo:index:DynamoModel$pulumi-nodejs:dynamic/dynamo:ModelRollout::sql",
       "dynamo:index:DynamoModel::sql",
       "pulumi:providers:kubernetes::dynamo-takeover",
+      "pulumi:providers:pulumi-nodejs::pulumi-dynamo",
       "pulumi:pulumi:Stack::project-dev",
     ]);
   });
@@ -52,6 +53,14 @@ describe("the components", () => {
     expect((await declare(wholeStack)).find("ModelRollout").inputs.__provider).toBe(
       'exports.handler = () => require("node:module").createRequire(process.cwd() + "/")("pulumi-dynamo/provider").modelRollout;',
     );
+  });
+
+  it("run on a provider of their own, which stores none of the stack's config", async () => {
+    const { declared, find } = await declare(wholeStack, { config: { "project:key": "value" } });
+    const { urn, inputs } = find("pulumi-nodejs", "pulumi-dynamo");
+    const dynamic = declared.filter(({ inputs }) => inputs.__provider);
+    expect(dynamic.map(({ provider }) => provider.startsWith(urn))).toEqual([true, true, true]);
+    expect(inputs).toEqual({});
   });
 
   it("take over and retain the CRDs and the model's Service, and nothing else", async () => {

@@ -52,8 +52,8 @@ describe("a stack with only Docker servers", () => {
     const { declared } = await declare(program, { config });
     const urns = declared.map(({ urn }) => urn.replace(/^.*?dynamo:index:/, ""));
     expect(urns.filter((urn) => !urn.includes("pulumi:pulumi:Stack::")).sort()).toEqual([
-      "DynamoModel$pulumi-nodejs:dynamic/dynamo:DockerRollout::sql",
-      "DynamoModel::sql",
+      "DynamoModels$pulumi-nodejs:dynamic/dynamo:DockerRollout::sql",
+      "DynamoModels::models",
       "ModelServer$docker:index/container:Container::qwen-0-adapters",
       "ModelServer$docker:index/container:Container::qwen-0-engine",
       "ModelServer$docker:index/container:Container::qwen-0-network",
@@ -70,6 +70,7 @@ describe("a stack with only Docker servers", () => {
       "ModelServer$pulumi-nodejs:dynamic/dynamo:DockerStep::qwen-0-prepare",
       "ModelServer$pulumi-nodejs:dynamic/dynamo:DockerStep::qwen-0-pull",
       "ModelServer::qwen",
+      "urn:pulumi:dev::project::pulumi:pulumi:Stack$pulumi:providers:pulumi-nodejs::pulumi-dynamo",
     ]);
   });
 

@@ -1,5 +1,12 @@
 import { afterEach, expect, it, vi } from "vitest";
-import { DynamoCrds, DynamoGraph, DynamoModel, Keeper, ModelServer } from "../../components/index.ts";
+import {
+  DynamoCrds,
+  DynamoGraph,
+  DynamoModel,
+  DynamoModels,
+  Keeper,
+  ModelServer,
+} from "../../components/index.ts";
 import { childKinds } from "../../components/transform.ts";
 import { declare } from "../support/mocked.ts";
 import { base, frontendService, lora, workerService } from "../support/simulated.ts";
@@ -30,6 +37,7 @@ it.each([
   [DynamoGraph, graph],
   [DynamoGraph, { services: { Frontend, Worker }, operator: true }],
   [DynamoModel, lora("s3://a/v1")],
+  [DynamoModels, { models: { sql: lora("s3://a/v1"), chat: lora("s3://a/v2") } }],
   [Keeper, {}],
   [ModelServer, { ...server, keeper: true, retainVolumes: false }],
   [ModelServer, { ...server, lora: true, target: "docker" }],
@@ -40,7 +48,8 @@ it.each([
     childKinds[Component.name].map((kind) => [kind, ({ name }) => void seen.push(name)]),
   );
   const { declared } = await declare(() => {
-    if (Component === DynamoModel) new DynamoGraph("workers", { services: { Worker: workerService() } });
+    if (Component === DynamoModel || Component === DynamoModels)
+      new DynamoGraph("workers", { services: { Worker: workerService() } });
     new Component("it", { ...args, transform });
   });
   const children = declared.filter(({ urn }) => urn.includes(`dynamo:index:${Component.name}$`));
