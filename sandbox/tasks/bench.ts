@@ -1,3 +1,4 @@
+import { globSync } from "node:fs";
 import { join } from "node:path";
 import { repositoryRoot } from "../support/paths.ts";
 import { run } from "../support/processes.ts";
@@ -8,7 +9,12 @@ export const benchmarks = ["sidecar", "keeper", "fleet"] as const;
 export async function bench(only?: (typeof benchmarks)[number]): Promise<number> {
   if ((only ?? "sidecar") === "sidecar")
     await run([process.execPath, join(repositoryRoot, "test/bench/sidecar.ts")], { showOn: "stdout" });
-  return only === "sidecar"
-    ? 0
-    : test(["--project=bench", "--silent=false", "--reporter=verbose", `bench/${only ?? ""}`]);
+  const folder = join(repositoryRoot, "test/bench");
+  const files = globSync("**/*.test.ts", { cwd: folder }).filter((file) => file.startsWith(only ?? ""));
+  let code = 0;
+  // Each gets a cluster of its own, since what one leaves behind slows the API server for the next.
+  for (const file of files.sort())
+    code =
+      (await test(["--project=bench", "--silent=false", "--reporter=verbose", join(folder, file)])) || code;
+  return code;
 }

@@ -29,6 +29,11 @@ function configure(names: string[], settings = {}) {
   });
 }
 
+async function removeAll() {
+  configure([]);
+  await upWithOneCheckpoint(stack);
+}
+
 beforeAll(async () => {
   stack = await createFleetStack("bench-daily");
   configure([]);
@@ -44,10 +49,21 @@ afterAll(async () => {
 it("rolls out 100 new adapters", async () => {
   const operatorModel = await secondsFor(() => asOperatorWould(workers, names));
   for (const name of names) await Promise.all(workers.map((worker) => worker.unloadByHand(name)));
-  configure(names);
-  const ours = await secondsFor(() => stack.up());
-  rows["100 new adapters, s"] = { ours, floor: (names.length * loadMs) / 1000, operatorModel, must: 20 };
-  expect(await heldBy(stack)).toEqual(Array(pods).fill(sourcesOf(names)));
+  const seconds = [];
+  for (let run = 0; run < repeats; run++) {
+    if (run > 0) await removeAll();
+    configure(names);
+    seconds.push(await secondsFor(() => stack.up()));
+    expect(await heldBy(stack)).toEqual(Array(pods).fill(sourcesOf(names)));
+  }
+  const ours = median(seconds);
+  rows["100 new adapters, s"] = {
+    ours,
+    floor: (names.length * loadMs) / 1000,
+    operatorModel,
+    must: 20,
+    runs: seconds.join(" "),
+  };
   expect(ours).toBeLessThanOrEqual(20);
 });
 
@@ -85,8 +101,7 @@ it("gets a new adapter to the healthy pods while one hangs", async () => {
 
 it("rolls out 100 new adapters when Pulumi writes its state once", async () => {
   const next = namesOf("next", names.length);
-  configure([]);
-  await upWithOneCheckpoint(stack);
+  await removeAll();
   configure(next);
   rows["100 new adapters, tuned, s"] = { ours: await secondsFor(() => upWithOneCheckpoint(stack)) };
   expect(await heldBy(stack)).toEqual(Array(pods).fill(sourcesOf(next)));

@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import pLimit from "p-limit";
 import { expect } from "vitest";
-import { sandbox } from "../../support/cluster.ts";
+import { kubectl, sandbox } from "../../support/cluster.ts";
 import { offTheNode } from "../../support/laptop.ts";
 import { megabytesOf, procFile } from "../../support/proc.ts";
 import { repositoryRoot } from "../../support/repository.ts";
@@ -10,7 +10,12 @@ import { createStack } from "../../support/stack.ts";
 import { graphOf, namesOf } from "../support.ts";
 
 /** Undoes what the tests' stacks set. */
-export const defaults = { keeper: undefined, reach: undefined, drainTime: undefined };
+export const defaults = {
+  keeper: undefined,
+  reach: undefined,
+  drainTime: undefined,
+  createNamespace: undefined,
+};
 
 /** A write to the API server for each load would be a cost of the cluster's, on the cores that are measured. */
 export const fleetGraphOf = (model: string, replicas: number) =>
@@ -20,8 +25,10 @@ export const fleetGraphOf = (model: string, replicas: number) =>
 const uncached = { NODE_COMPILE_CACHE: undefined };
 
 /** Run as from CI, with no route to the pods. */
-export const createFleetStack = (name: string) =>
-  createStack(name, { variables: { ...offTheNode(), ...uncached } });
+export async function createFleetStack(name: string) {
+  await kubectl("create", "namespace", name);
+  return createStack(name, { variables: { ...offTheNode(), ...uncached } });
+}
 
 /** As docs/performance.md suggests for a large first rollout. */
 export async function upWithOneCheckpoint(stack) {
