@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type * as pulumi from "@pulumi/pulumi";
 import { DynamoGraph, DynamoModels, Keeper, ModelServer, toStackOutputs } from "./components/index.ts";
 import { dynamicProvider } from "./components/dynamic-provider.ts";
-import { dropPulumisTraces } from "./components/stack-traces.ts";
+import { dropPulumisTraces, withoutTraces } from "./components/stack-traces.ts";
 import { readStackArgs } from "./components/stack-config.ts";
 import { declareSurroundings } from "./components/stack-objects.ts";
 
@@ -25,8 +25,9 @@ export default async function program(): Promise<pulumi.Inputs> {
   // Each dependency is stored with each model, and a keeper stands for its own.
   const ofModels = { dependsOn: keepers.length > 0 ? keepers : dependsOn };
   const wanted = Object.fromEntries(stack.models.map((args) => [args.name, args]));
+  const declareModels = (): DynamoModels => new DynamoModels("models", { models: wanted }, ofModels);
   return toStackOutputs({
     serving: Object.fromEntries<DynamoGraph | ModelServer>(serving),
-    models: stack.models.length > 0 ? new DynamoModels("models", { models: wanted }, ofModels).models : {},
+    models: stack.models.length > 0 ? withoutTraces(declareModels).models : {},
   });
 }

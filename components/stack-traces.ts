@@ -7,3 +7,14 @@ export function dropPulumisTraces(): void {
   Error.prepareStackTrace = (error, frames) =>
     error.message === "" ? "" : [error, ...frames].map(String).join("\n    at ");
 }
+
+/** Even to take those traces is half the time that declaring a model takes. */
+export function withoutTraces<T>(declare: () => T): T {
+  const limit = Error.stackTraceLimit;
+  Error.stackTraceLimit = 0;
+  try {
+    return declare();
+  } finally {
+    Error.stackTraceLimit = limit;
+  }
+}
