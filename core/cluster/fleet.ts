@@ -42,7 +42,7 @@ export interface Fleet extends Pick<WorkerClient, "load" | "unload"> {
 export const changesPerPod = 4;
 const changesInAll = 128;
 /** While several adapters are changing, more questions are sure to follow, and one answer can serve them all. */
-const beatMs = 400;
+const beatMs = 300;
 /** The adapters that one beat has confirmed go on to the frontend within this time of each other. */
 const gatheringMs = 20;
 const busyMs = 1000;
