@@ -97,7 +97,7 @@ async function markOutcome({ claim }: Turn, { failed = false, halted = false }):
 
 async function rollBack(turn: Turn, cause: string, uri: string, earlier: string): Promise<Change> {
   const { model } = turn;
-  turn.log("the new source failed; going back to the previous one");
+  turn.log("the new source can't be rolled out; going back to the previous one");
   await markOutcome(turn, { failed: true });
   // Pods that are out of reach aren't waited for a second time, and don't keep the others from going back.
   const { survey, halt } = await bring(
