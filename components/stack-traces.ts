@@ -8,7 +8,7 @@ export function dropPulumisTraces(): void {
     error.message === "" ? "" : [error, ...frames].map(String).join("\n    at ");
 }
 
-/** Even to take those traces is half the time that declaring a model takes. */
+/** Even to take those traces is much of what declaring a model costs. An error thrown in here has no trace either. */
 export function withoutTraces<T>(declare: () => T): T {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = 0;

@@ -1,7 +1,7 @@
 import { build } from "esbuild";
 import { sandboxFile } from "../support/paths.ts";
 
-/** The simulator as the text of one script. As an ES module it would load all of `node:http`, and start in twice the time. */
+/** The simulator as the text of one script. As an ES module it would load all of `node:http`, and start more slowly. */
 export async function bundleSimulator(): Promise<string> {
   const { outputFiles } = await build({
     entryPoints: [sandboxFile("simulator/main.ts")],

@@ -111,7 +111,7 @@ class Frontend {
 }
 
 async function askWorker({ model, url, announced }: DiscoveredWorker): Promise<ServingWorker> {
-  // `fetch` takes several times the CPU, which a benchmark shares.
+  // Lighter than `fetch`, on the cores that a benchmark shares.
   const asked = get(`${url}/sim/adapters`, { signal: AbortSignal.timeout(5000) });
   const [response] = (await once(asked, "response")) as [IncomingMessage];
   asked.on("error", () => undefined);
