@@ -24,6 +24,8 @@ export interface Observed {
   container?: Container;
   /** The container that has its network and publishes its ports: itself, or the one that it has joined. */
   network?: Container;
+  /** Whether it runs and has its network. If not, an update may restart it at any moment. */
+  isUp: boolean;
   isHealthy: boolean;
   fault?: Fault;
 }
@@ -35,7 +37,7 @@ interface History {
   downSince?: number;
 }
 
-export const isRunning = (container?: Container): boolean => container?.State.Status === "running";
+const isRunning = (container?: Container): boolean => container?.State.Status === "running";
 const isStopped = ({ State }: Container): boolean => !["running", "restarting"].includes(State.Status);
 
 /** A network ends with the container that has it. Those that had joined it run on, and reach nothing. */
@@ -63,14 +65,14 @@ export class Containers {
     const container = await this.api.inspect(name);
     if (!container) {
       const message = `container ${name} doesn't exist. Run "pulumi up --refresh".`;
-      return { isHealthy: false, fault: { message, certain: true } };
+      return { isUp: false, isHealthy: false, fault: { message, certain: true } };
     }
     const network = await this.#networkOf(container);
     const isUp = isRunning(container) && !isStranded(container, network);
     const isHealthy = isUp && (await this.#passesCheck(container, network));
     if (isHealthy) this.#histories.delete(container.Id);
     const fault = isHealthy ? undefined : await this.#diagnose(container, network);
-    return { container, network, isHealthy, fault };
+    return { container, network, isUp, isHealthy, fault };
   }
 
   /** Starts a container that is stopped, and gives one that has lost its network the new one. */

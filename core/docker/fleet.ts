@@ -6,7 +6,7 @@ import { digest, lorasPath } from "../names.ts";
 import { Placer } from "../rollout/placement/placer.ts";
 import { agentEnv, agentPorts, apiKeyHeader, listExtrasSchema } from "../spec/agent.ts";
 import { envOf } from "./api.ts";
-import { isRunning, publishedOrigin, type Containers } from "./containers.ts";
+import { publishedOrigin, type Containers } from "./containers.ts";
 import { dockerLabels } from "./names.ts";
 import { observeReplica, type Replica, type ReplicaRef } from "./replicas.ts";
 
@@ -26,14 +26,14 @@ export interface Claimant {
 }
 
 function endpointOf({ name, sidecar, engine, isReady, fault }: Replica): Endpoint {
-  const { container, network } = sidecar ?? engine;
+  const { container, network, isUp } = sidecar ?? engine;
   const address = sidecar ? publishedOrigin(network, agentPorts.load) : "";
-  const isUp = container !== undefined && isRunning(container) && address !== undefined;
+  const isCallable = container !== undefined && isUp && address !== undefined;
   return {
     pod: name,
     address: address ?? "",
     ready: isReady,
-    start: isUp ? digest(`${container.Id} ${container.State.StartedAt}`, 8) : undefined,
+    start: isCallable ? digest(`${container.Id} ${container.State.StartedAt}`, 8) : undefined,
     starting: !isReady && !fault?.certain,
     outdated: false,
     role: "decode",

@@ -1,0 +1,56 @@
+import { expect, it } from "vitest";
+import { Containers } from "../../../core/docker/containers.ts";
+import { Sidecars } from "../../../core/docker/fleet.ts";
+import { containerName } from "../../../core/docker/names.ts";
+import { agentPorts } from "../../../core/spec/agent.ts";
+
+const [network, sidecar, engine] = ["network", "adapters", "engine"].map((role) => containerName("r", role));
+
+/** A stand-in for a daemon with one replica. `startedAt` has the second at which each container started. */
+function replicaWith(startedAt: Record<string, number>, stopped: string[]) {
+  const containers = new Containers({
+    inspect: async (Name) => ({
+      Id: Name,
+      Name,
+      RestartCount: 0,
+      State: {
+        Status: stopped.includes(Name) ? "exited" : "running",
+        StartedAt: new Date(startedAt[Name] * 1000).toISOString(),
+      },
+      Config: { Env: [], Labels: {} },
+      HostConfig: { NetworkMode: Name === network ? "bridge" : `container:${network}` },
+      NetworkSettings: { Ports: { [`${agentPorts.load}/tcp`]: [{ HostIp: "127.0.0.1", HostPort: "1" }] } },
+    }),
+    async change(name) {
+      startedAt[name] = Math.max(...Object.values(startedAt)) + 1;
+      stopped = stopped.filter((other) => other !== name);
+    },
+  });
+  const fleet = new Sidecars(containers, [{ name: "r", hasSidecar: true }]).fleetFor({
+    owner: "p/s",
+    name: "sql",
+    wants: "sql",
+  });
+  return { containers, endpoint: async () => (await fleet.discover("base")).endpoints[0] };
+}
+
+// The server's wait revives a replica while its models roll out. A swap that had known the sidecar by an earlier
+// start would reach the new one at the same address, and then take the restart for a death of its own making.
+it.each([
+  ["has lost its network", { [network]: 5, [sidecar]: 2, [engine]: 3 }, []],
+  ["is stopped", { [network]: 1, [sidecar]: 2, [engine]: 3 }, [sidecar]],
+  ["has lost its network", { [network]: 1, [sidecar]: 2, [engine]: 3 }, [network]],
+])("a sidecar that %s gets no call until it is revived (%#)", async (state, startedAt, stopped) => {
+  const { containers, endpoint } = replicaWith(startedAt, stopped);
+  expect(await endpoint()).toMatchObject({
+    start: undefined,
+    starting: true,
+    fault: { message: `container ${sidecar} ${state}` },
+  });
+
+  await containers.revive(sidecar);
+  const { start } = await endpoint();
+  expect(start).toBeDefined();
+  await containers.revive(engine);
+  expect(await endpoint()).toMatchObject({ start, fault: undefined });
+});
