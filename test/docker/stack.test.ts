@@ -206,6 +206,11 @@ describe.for([
       expect(output).toContain("| error: EISDIR");
       expect(output).toContain("Rolled back to the previous source: 2 of 2 pods ready");
       expect(await answers("sql")).toEqual(["two", "two"]);
+      expect((await stack.outputs()).models.sql).toMatchObject({
+        source: "file:///adapters/bad",
+        ready: false,
+        readyEndpoints: 0,
+      });
       expect(output).toContain(`${replicas[0]}: holds an adapter of this name that this stack didn't load`);
       expect(await ask(origins[0], "mine", key)).toBe("two");
       expect(output).toContain(`model kept: drift: ${replicas[1]}: not loaded`);

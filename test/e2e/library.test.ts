@@ -2,7 +2,7 @@ import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import path from "node:path";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { sandbox } from "../support/cluster.ts";
-import { heldBy } from "../support/simulated.ts";
+import { heldBy, workersOf } from "../support/simulated.ts";
 import { examplesIn, repositoryRoot } from "../support/repository.ts";
 import { createStack } from "../support/stack.ts";
 
@@ -57,5 +57,26 @@ describe("the library, in the program that its docs show", () => {
       url: "http://qwen-frontend.llm.svc:8000/v1",
       sql: { ready: true, readyEndpoints: 2 },
     });
+  });
+
+  it("moves a model into DynamoModels and back, under a new name, and reloads nothing", async () => {
+    const grouped = program.replace("DynamoModel, ", "DynamoModels, ").replace(
+      /^const model = .*$/m,
+      `const models = { moved: { namespace, modelName: "sql", baseModelName, modelType: "lora", source } };
+      const model = new DynamoModels("all", { models }, opts).models.moved;`,
+    );
+    const changes = async () => Promise.all((await workersOf(stack)).map((worker) => worker.changes()));
+    const before = await changes();
+    for (const [text, name] of [
+      [grouped, "moved"],
+      [program, "sql"],
+    ]) {
+      writeFileSync(path.join(project, "index.js"), text);
+      expect(await stack.up()).toMatch(new RegExp(`ModelRollout +${name} +created`));
+      expect(await changes()).toEqual(before);
+      expect(await heldBy(stack)).toEqual(Array(2).fill({ sql: "s3://adapters/sql/v7" }));
+      expect((await stack.outputs()).sql).toMatchObject({ ready: true, readyEndpoints: 2 });
+    }
+    await stack.preview("--expect-no-changes");
   });
 });
