@@ -34,7 +34,13 @@ export class SharedCalls<T> {
   }
 
   #start(key: string, call: () => Promise<T>): Promise<T> {
-    const running = call().finally(() => this.#running.delete(key));
+    const running = call()
+      .catch((error: unknown) => {
+        // Its cause may have passed by the time that the next caller comes.
+        this.#latest.delete(key);
+        throw error;
+      })
+      .finally(() => this.#running.delete(key));
     const now = Date.now();
     this.#running.set(key, running);
     // The oldest come first. A keeper runs for months, and its keys are pods.

@@ -116,4 +116,10 @@ describe("shared calls", () => {
     });
     expect(answers).toEqual([1, 1, 2, 2, 3]);
   });
+
+  it("give nobody a failure that was over before they came", async () => {
+    const shared = new SharedCalls();
+    await expect(shared.run("key", () => Promise.reject(new Error("403")), 60_000)).rejects.toThrow("403");
+    expect(await shared.run("key", async () => "allowed", 60_000)).toBe("allowed");
+  });
 });
