@@ -81,8 +81,11 @@ async function main(): Promise<void> {
   );
 }
 
+// The real worker serves on for 5 s by default, so that frontends have left it before it goes.
+const graceMs = 1000 * (numberFrom(env.DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS) ?? 0);
 // A container's first process gets no default action for a signal.
-for (const signal of ["SIGTERM", "SIGINT"]) process.on(signal, () => process.exit(0));
+for (const signal of ["SIGTERM", "SIGINT"])
+  process.on(signal, () => setTimeout(() => process.exit(0), graceMs));
 
 main().catch((error: unknown) => {
   console.error(error instanceof Error ? error.message : error);

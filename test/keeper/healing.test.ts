@@ -18,9 +18,15 @@ import { answersIn, underTraffic } from "../support/traffic.ts";
 const uri = (name: string) => `s3://adapters/${name}`;
 const everywhere = ["a", "b", "c", "d", "e", "f"];
 const all = Object.fromEntries(everywhere.map((name) => [name, uri(name)]));
-const Worker = {
+const env = {
   // Slow enough that a pod without a gate would be ready long before it is warm.
-  ...workerService({ replicas: 3, env: { SIM_STARTUP_MS: "1000", SIM_LOAD_MS: "700" } }),
+  SIM_STARTUP_MS: "1000",
+  SIM_LOAD_MS: "700",
+  // Dynamo's default. Without it, the last old pod can be gone before the frontend has heard of the first new one.
+  DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS: "5",
+};
+const Worker = {
+  ...workerService({ replicas: 3, env }),
   scalingAdapter: { enabled: true },
   strategy: { maxUnavailable: "1" },
 };
