@@ -1,5 +1,6 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
 import { Chore } from "../../../agents/keeper/chore.ts";
+import { sleep } from "../../../core/time.ts";
 
 beforeEach(() => void vi.useFakeTimers({ now: 0 }));
 afterEach(() => vi.useRealTimers());
@@ -9,7 +10,7 @@ async function beginnings({ pauseMs = 100, takesMs = 0, fails = false, keepsBein
   const [begun, errors] = [[], []];
   async function work() {
     begun.push(Date.now());
-    if (takesMs > 0) await new Promise((resolve) => setTimeout(resolve, takesMs));
+    if (takesMs > 0) await sleep(takesMs);
     if (fails) throw new Error("refused");
   }
   const chore = new Chore(pauseMs, work, (error) => errors.push(error.message));
