@@ -31,16 +31,25 @@ export async function buildPulumi(folder: string): Promise<void> {
   });
   // Later hosts are a module of their own, which has no releases to fetch.
   await build(folder, {
-    name: "pulumi-language-nodejs",
+    name: "node-host",
     requirement: `${pulumi}/sdk/v3 v3.68.0`,
     main: { package: `${pulumi}/sdk/v3/nodejs/cmd/pulumi-language-nodejs` },
   });
-  const starter = [
-    "#!/bin/sh",
+  // That host takes a project's options as flags, which the CLI no longer passes. It would always load ts-node.
+  await writeScript(join(folder, "pulumi-language-nodejs"), [
+    "project=$PWD",
+    'until [ -e "$project/Pulumi.yaml" ] || [ -z "$project" ]; do project=${project%/*}; done',
+    `if grep -Eqs '^[^#]*typescript: *false' "$project/Pulumi.yaml"; then set -- -typescript=false "$@"; fi`,
+    'exec "$(dirname "$(readlink -f "$0")")/node-host" "$@"',
+  ]);
+  await writeScript(join(folder, "pulumi-resource-pulumi-nodejs"), [
     `entry=$(node --print 'require.resolve("@pulumi/pulumi/cmd/dynamic-provider")') || exit`,
     'exec node "$entry" "$@"',
-  ];
-  await writeFile(join(folder, "pulumi-resource-pulumi-nodejs"), `${starter.join("\n")}\n`, { mode: 0o755 });
+  ]);
+}
+
+function writeScript(file: string, lines: string[]): Promise<void> {
+  return writeFile(file, ["#!/bin/sh", ...lines, ""].join("\n"), { mode: 0o755 });
 }
 
 /** Builds a January 2026 commit of the provider, under the version that the npm package asks for. */

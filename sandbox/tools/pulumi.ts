@@ -47,7 +47,7 @@ function findPlugin(): Programs | undefined {
 
 function fetchCli(): Promise<Programs> {
   return releaseOrBuild({
-    cacheName: `pulumi-${pulumiVersion}`,
+    cacheName: `pulumi-cli-${pulumiVersion}`,
     programs: cliPrograms,
     install: (folder, url) => installPulumi(url, folder),
     installedIn: (folder) => join(folder, "bin"),

@@ -38,6 +38,12 @@ describe("the library, in the program that its docs show", () => {
     expect(output).not.toMatch(/^\s+at |serializing/m);
   });
 
+  it("runs with no ts-node, as its project file asks", async () => {
+    const tell = 'console.log("ts-node:", process.env.PULUMI_NODEJS_TYPESCRIPT === "true");';
+    writeFileSync(path.join(project, "index.js"), tell);
+    expect(await stack.preview()).toContain("ts-node: false");
+  });
+
   it("doesn't ask the ambient cluster in place of one whose kubeconfig a preview can't know", async () => {
     const kubeconfig = 'new k8s.core.v1.ConfigMap("cluster").id.apply(() => "not known yet")';
     const elsewhere = program.replace(
