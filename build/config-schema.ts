@@ -2,7 +2,8 @@
 import { join } from "node:path";
 import type ts from "typescript";
 import { z } from "zod";
-import { configFields, configNamespace } from "../core/spec/config.ts";
+import { configNamespace } from "../core/names.ts";
+import { configFields } from "../core/spec/config.ts";
 import { formsOf } from "../core/spec/forms.ts";
 import { graphSchema } from "../core/spec/graph.ts";
 import { modelSchema } from "../core/spec/model.ts";

@@ -1,4 +1,5 @@
-import * as pulumi from "@pulumi/pulumi";
+// The program needs this before it has loaded the whole SDK.
+import { ProviderResource } from "@pulumi/pulumi/resource.js";
 import { libraryName } from "../core/names.ts";
 import { perProgram } from "./per-program.ts";
 
@@ -9,7 +10,7 @@ import { perProgram } from "./per-program.ts";
  */
 export const dynamicProvider = perProgram(() => new DynamicProvider());
 
-class DynamicProvider extends pulumi.ProviderResource {
+class DynamicProvider extends ProviderResource {
   constructor() {
     super("pulumi-nodejs", libraryName);
   }

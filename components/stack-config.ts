@@ -1,11 +1,12 @@
 import { existsSync } from "node:fs";
 import path from "node:path";
 import * as pulumi from "@pulumi/pulumi";
+import { configNamespace } from "../core/names.ts";
 import { scaledByOthers } from "../core/render/for-operator.ts";
 import { blueprintsOf } from "../core/render/graph.ts";
 import { describeServer } from "../core/render/server/describe.ts";
 import { scalingAdapter } from "../core/render/workload.ts";
-import { allowsKeeper, configNamespace, readConfig, type StackConfig } from "../core/spec/config.ts";
+import { allowsKeeper, readConfig, type StackConfig } from "../core/spec/config.ts";
 import { unservedOnDocker } from "../core/spec/docker-conflicts.ts";
 import { outlineGraph } from "../core/spec/outline.ts";
 import { formatProblems, type Problem } from "../core/spec/problems.ts";

@@ -30,6 +30,7 @@ export const keys = {
   traffic: "pulumi-dynamo/traffic",
 } as const;
 
+export const configNamespace = "dynamo";
 export const libraryName = "pulumi-dynamo";
 export const modelApiVersion = "nvidia.com/v1alpha1";
 export const modelKind = "DynamoModel";

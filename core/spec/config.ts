@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { isMap, withoutUnset } from "../json.ts";
+import { configNamespace } from "../names.ts";
 import { namespaceName, reach } from "./fields.ts";
 import { eitherForm } from "./forms.ts";
 import { graphSettings } from "./graph.ts";
@@ -10,7 +11,6 @@ import { closedObject, parse } from "./problems.ts";
 import { sharedSettings } from "./shared-settings.ts";
 import { checkStack, type Declared, type StackCheck } from "./stack.ts";
 
-export const configNamespace = "dynamo";
 const prefix = `${configNamespace}:`;
 
 const entries = z.record(z.string(), z.unknown());

@@ -34,7 +34,7 @@ it("holds the code, its types and the licences, and nothing else", () => {
     "dist/keeper.cjs.gz",
     "package.json",
   ]);
-  expect(files).not.toContain("dist/index.js");
+  expect(files.filter((file) => /^dist\/(index|stack-\w+)\.js$/.test(file))).toEqual([]);
 });
 
 it("rolls out the manual's program, whose adapter the installed command then finds", async () => {

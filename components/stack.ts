@@ -1,0 +1,31 @@
+import type * as pulumi from "@pulumi/pulumi";
+import { DynamoGraph } from "./dynamo-graph.ts";
+import { DynamoModels } from "./dynamo-models.ts";
+import { givePulumiAHeadStart } from "./head-start.ts";
+import { Keeper } from "./keeper.ts";
+import { ModelServer } from "./model-server.ts";
+import { readStackArgs } from "./stack-config.ts";
+import { declareSurroundings } from "./stack-objects.ts";
+import { toStackOutputs } from "./stack-outputs.ts";
+import { withoutTraces } from "./stack-traces.ts";
+
+/** Declares all that the stack's config asks for, and gives the stack's outputs. */
+export async function declareStack(): Promise<pulumi.Inputs> {
+  const stack = await readStackArgs();
+  const dependsOn = await declareSurroundings(stack);
+  // A keeper's objects outlive the models, which may need it to unload. Nothing waits for its pod.
+  const keepers = stack.keepers.map((args) => new Keeper(args.namespace, args, { dependsOn }).deployment);
+  const serving = [
+    ...stack.graphs.map((args) => [args.name, new DynamoGraph(args.name, args, { dependsOn })] as const),
+    ...stack.servers.map((args) => [args.name, new ModelServer(args.name, args, { dependsOn })] as const),
+  ];
+  await givePulumiAHeadStart();
+  // Each dependency is stored with each model, and a keeper stands for its own.
+  const ofModels = { dependsOn: keepers.length > 0 ? keepers : dependsOn };
+  const wanted = Object.fromEntries(stack.models.map((args) => [args.name, args]));
+  const declareModels = (): DynamoModels => new DynamoModels("models", { models: wanted }, ofModels);
+  return toStackOutputs({
+    serving: Object.fromEntries<DynamoGraph | ModelServer>(serving),
+    models: stack.models.length > 0 ? withoutTraces(declareModels).models : {},
+  });
+}
