@@ -195,7 +195,8 @@ export class DynamoGraph extends pulumi.ComponentResource {
       const { part, suffix, services, object } = blueprint;
       const childName = `${context.resourceName}-${suffix}`;
       let dependsOn: pulumi.Resource[] = [];
-      if (part === "access") dependsOn = earlier((other) => other.part === "access");
+      // Each link in a chain waits behind all that Pulumi has queued, which may be hundreds of models.
+      if (object.kind === "RoleBinding") dependsOn = earlier((other) => other.part === "access");
       if (part === "model-service") {
         const baseModelName = (object.metadata.annotations as Record<string, string>)[keys.baseModel] ?? "";
         dependsOn = [

@@ -54,6 +54,17 @@ describe("a DynamoGraph", () => {
     },
   );
 
+  it("puts no more than two steps before its workers", async () => {
+    const { declared, find } = await declare(() => new DynamoGraph("qwen", { services, pvcs, keeper: true }));
+    const stepsBefore = ({ dependencies }) =>
+      Math.max(
+        0,
+        ...declared.filter(({ urn }) => dependencies.includes(urn)).map((one) => 1 + stepsBefore(one)),
+      );
+    expect(stepsBefore(find("Deployment", "qwen-worker"))).toBe(2);
+    expect(find("RoleBinding").dependencies).toContain(find("Role").urn);
+  });
+
   it("has the URL of its real frontend, where another server has that type too", async () => {
     let url;
     await declare(() => {
