@@ -18,6 +18,9 @@ import type { Survey } from "./survey.ts";
 import { describeSurvey } from "./wording.ts";
 
 const pollMs = 500;
+const longestPollMs = 3000;
+/** An API server that is slow, as when many pods start at once, gets this many times as long to rest. */
+const restFactor = 10;
 
 export interface WantedGraph {
   name: string;
@@ -171,6 +174,7 @@ export async function awaitGraph(
   const progress = progressLog(log);
   let failedSince: number | undefined;
   for (;;) {
+    const askedAt = Date.now();
     const survey = await surveyGraph(api, graph);
     failedSince = survey.isCalledFailed ? (failedSince ?? Date.now()) : undefined;
     const hasFailed = survey.cannotStart || Date.now() - (failedSince ?? Infinity) >= missingThingPatienceMs;
@@ -180,6 +184,7 @@ export async function awaitGraph(
       return { ...survey, timedOut };
     }
     progress(describeSurvey(survey));
-    await sleep(pollMs);
+    const restMs = Math.min(restFactor * (Date.now() - askedAt), longestPollMs, deadline - Date.now());
+    await sleep(Math.max(pollMs, restMs));
   }
 }

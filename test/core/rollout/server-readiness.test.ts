@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { awaitGraph } from "../../../core/rollout/graph-readiness.ts";
+import { sleep } from "../../../core/time.ts";
 import { onFakeClock } from "../../support/world.ts";
 
 const old = { uid: "u", resourceVersion: "1", creationTimestamp: "2001-01-01T00:00:00Z" };
@@ -16,7 +17,7 @@ const metadata = {
 };
 
 /** Waits ten minutes for a server that is years old, in a stand-in for the API. */
-function wait(conditionAt: (seconds: number) => object) {
+function wait(conditionAt: (seconds: number) => object, podListMs = 0) {
   return onFakeClock(async () => {
     const began = Date.now();
     const seconds = () => (Date.now() - began) / 1000;
@@ -27,9 +28,10 @@ function wait(conditionAt: (seconds: number) => object) {
     });
     const list = async (path, schema, selector) => {
       expect(selector).toBe("pulumi-dynamo/server=s");
-      return ({ deployments: [deployment], pods: [pod()] }[path.split("/").at(-1)] ?? []).map((item) =>
-        schema.parse(item),
-      );
+      const kind = path.split("/").at(-1);
+      if (kind === "pods" && podListMs > 0) await sleep(podListMs);
+      const items = kind === "pods" ? [pod()] : kind === "deployments" ? [deployment] : [];
+      return items.map((item) => schema.parse(item));
     };
     const server = { name: "s", namespace: "ns", isServer: true, workloads: [{ name: "s", isWorker: true }] };
     const until = { timeoutMs: 600_000, isDone: ({ sufficient }) => sufficient };
@@ -42,6 +44,16 @@ describe("the wait for a server", () => {
   it("counts from its own start, not from the server's", async () => {
     const result = await wait((seconds) => ({ type: "Ready", status: seconds < 500 ? "False" : "True" }));
     expect(result).toEqual({ sufficient: true, timedOut: false, seconds: 500 });
+  });
+
+  it.each([
+    [20, 0.52],
+    [200, 2.2],
+    [2000, 5],
+  ])("asks an API server that takes %d ms every %d s", async (podListMs, gap) => {
+    const times = [];
+    await wait((at) => ({ type: "Ready", status: times.push(at) < 3 ? "False" : "True" }), podListMs);
+    expect(times[2] - times[1]).toBeCloseTo(gap);
   });
 
   it("isn't prolonged by a cause that keeps changing its words", async () => {
