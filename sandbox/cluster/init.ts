@@ -12,6 +12,8 @@ import { prepareMounts, prepareNetwork } from "./machine.ts";
 
 const gpuCount = 256;
 const patienceSeconds = 120;
+/** The cluster shares its cores with what is tested, and Go's garbage collector would take a fifth of its time. */
+const rareCollections = { GOGC: "200" };
 
 const [stateRoot, cniFolder] = process.argv.slice(2) as [string, string];
 const state = new StateFolder(stateRoot);
@@ -27,7 +29,10 @@ function logTail(name: string): string {
 
 function start(name: string, command: Command): void {
   const [[program, ...args], log] = [command, openSync(state.log(name), "a")];
-  const child = spawn(program, args, { stdio: ["ignore", log, log] });
+  const child = spawn(program, args, {
+    stdio: ["ignore", log, log],
+    env: { ...process.env, ...rareCollections },
+  });
   exitCode(child).then(
     (code) => {
       // This is how a test restarts the API server.

@@ -15,7 +15,7 @@ export interface WorkerPod {
   uid: string;
   model: string;
   port: number;
-  /** With false it announces itself alone, and frontends ask it what it holds. */
+  /** With false it announces itself alone, and tells frontends directly what it holds. */
   hasCards: boolean;
 }
 
@@ -36,6 +36,8 @@ interface EndpointSlice {
 }
 
 const lagMs = 200;
+/** For workers with no cards, whose objects change only as pods come and go. */
+const cardlessLagMs = 3000;
 const longestAnnouncementMs = 2000;
 const discoveryLabels =
   "nvidia.com/dynamo-discovery-backend=kubernetes,nvidia.com/dynamo-discovery-enabled=true";
@@ -96,10 +98,17 @@ export function announcer(scope: Scope, pod: WorkerPod): (names: string[]) => Pr
 }
 
 /** The real frontend learns of a change a moment late, which is why an unload can fail requests. */
-export function lagging<T>(read: () => Promise<T>): () => Promise<T> {
-  let last: { at: number; value: Promise<T> } | undefined;
+export function lagging(read: () => Promise<DiscoveredWorker[]>): () => Promise<DiscoveredWorker[]> {
+  let last: { at: number; value: Promise<DiscoveredWorker[]> } | undefined;
+  let isCardless = false;
+  async function readAndNote(): Promise<DiscoveredWorker[]> {
+    const workers = await read();
+    isCardless = workers.length > 0 && workers.every(({ announced }) => !announced);
+    return workers;
+  }
   return () => {
-    if (!last || Date.now() - last.at > lagMs) last = { at: Date.now(), value: read() };
+    if (!last || Date.now() - last.at > (isCardless ? cardlessLagMs : lagMs))
+      last = { at: Date.now(), value: readAndNote() };
     return last.value;
   };
 }

@@ -3,13 +3,14 @@ import { once } from "node:events";
 import { get, type IncomingMessage } from "node:http";
 import { json } from "node:stream/consumers";
 import { parseObject, type Reply, type Request, routeNotFound, serve, type Server } from "./http.ts";
+import { newsReader } from "./news.ts";
 
 export interface DiscoveredWorker {
   /** The served name of its base model. */
   model: string;
   /** Of its system port. */
   url: string;
-  /** The models that it is known to have. Default: those that it has. */
+  /** The models that it is known to have. Default: those that it tells of itself. */
   announced?: string[];
 }
 
@@ -50,6 +51,7 @@ class Frontend {
   readonly #options: FrontendOptions;
   /** Model name → requests so far, to take its workers in turn. */
   readonly #turns = new Map<string, number>();
+  readonly #newsOf = newsReader();
 
   constructor(options: FrontendOptions) {
     this.#options = options;
@@ -75,7 +77,7 @@ class Frontend {
   }
 
   async #listModels(): Promise<Reply> {
-    const names = new Set((await this.#workers()).flatMap(({ announced }) => announced));
+    const names = new Set((await this.#fromEach((worker) => this.#modelsOf(worker))).flat());
     const data = [...names].map((id) => ({ id, object: "model", created: unixTime(), owned_by: "nvidia" }));
     return { status: 200, body: { object: "list", data } };
   }
@@ -84,7 +86,7 @@ class Frontend {
     const model = parseObject(body)?.model;
     if (typeof model !== "string") return invalidRequest;
 
-    const workers = await this.#workers();
+    const workers = await this.#fromEach(askWorker);
     const holders = workers.filter(({ announced }) => announced.includes(model));
     if (holders.length === 0) return modelNotFound;
     const candidates = this.#options.loraEnabled
@@ -99,13 +101,19 @@ class Frontend {
     return { status: 200, body: { id: randomUUID(), object, created: unixTime(), model, choices } };
   }
 
-  async #workers(): Promise<ServingWorker[]> {
+  async #modelsOf(worker: DiscoveredWorker): Promise<string[]> {
+    if (worker.announced) return (await askWorker(worker)).announced;
+    const adapters = await this.#newsOf(worker.url);
+    return adapters ? [worker.model, ...adapters] : [];
+  }
+
+  async #fromEach<T>(ask: (worker: DiscoveredWorker) => Promise<T>): Promise<T[]> {
     const discovered = await this.#options.discover().catch((error: unknown) => {
       console.error(`Discovery failed: ${String(error)}`);
       return [];
     });
     // A worker that has just died is still in its EndpointSlice for a moment.
-    const results = await Promise.allSettled(discovered.map(askWorker));
+    const results = await Promise.allSettled(discovered.map(ask));
     return results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
   }
 }

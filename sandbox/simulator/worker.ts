@@ -3,6 +3,7 @@ import { Engine, failure, type Outcome } from "./engine.ts";
 import { type Faults, spoiled, takeLoadFailure, unknownFaultsIn } from "./faults.ts";
 import { parseObject, type Reply, type Request, routeNotFound, serve, type Server } from "./http.ts";
 import { type LoraCall, parseLoraCall } from "./lora-calls.ts";
+import { News, newsPath } from "./news.ts";
 
 export interface WorkerOptions {
   /** The served name of the base model. */
@@ -44,6 +45,7 @@ class Worker {
   readonly #startedAt = performance.now();
   readonly #calls: LoraCall[] = [];
   readonly #unpublished = new Set<string>();
+  readonly #news = new News();
   #faults: Faults = {};
 
   constructor(options: WorkerOptions, exit: () => void) {
@@ -63,6 +65,8 @@ class Worker {
         return { status: 200, body: { adapters: this.#engine.weights(), calls: this.#calls } };
       case "GET /sim/adapters":
         return { status: 200, body: this.#engine.weights() };
+      case `GET ${newsPath}`:
+        return { status: 200, body: this.#news.follow(request.closed) };
       case "POST /sim/faults":
         return this.#setFaults(request.body);
       case "POST /sim/exit":
@@ -122,9 +126,9 @@ class Worker {
       this.#faults.unpublishedLoads = unpublishedLoads - 1;
       this.#unpublished.add(name);
     }
-    await this.#options.announce?.(
-      Object.keys(this.#engine.weights()).filter((held) => !this.#unpublished.has(held)),
-    );
+    const names = Object.keys(this.#engine.weights()).filter((held) => !this.#unpublished.has(held));
+    this.#news.tell(names);
+    await this.#options.announce?.(names);
   }
 
   #perform(call: LoraCall): Outcome | Promise<Outcome> {

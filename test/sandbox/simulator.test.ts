@@ -176,6 +176,26 @@ describe("the simulated frontend, with an adapter on one worker of two", () => {
   });
 });
 
+test("the simulated frontend follows a worker with no cards through a load, an unload and a restart", async () => {
+  const first = await startWorker({ model: "base", loadMs: 0 });
+  const worker = clientOf(first.port);
+  const discover = async () => [{ model: "base", url: worker.url }];
+  const server = await startFrontend({ loraEnabled: true, discover });
+  onTestFinished(() => server.close());
+  const models = async () =>
+    JSON.parse((await clientOf(server.port).call("GET", "/v1/models")).text).data.map(({ id }) => id);
+
+  await worker.load("a", "s3://b/a");
+  expect(await models()).toEqual(["base", "a"]);
+  await worker.load("b", "s3://b/b");
+  await worker.unload("a");
+  await expect.poll(models, patience).toEqual(["base", "b"]);
+  await first.close();
+  await expect.poll(models, patience).toEqual([]);
+  await newWorker({ port: first.port });
+  await expect.poll(models, patience).toEqual(["base"]);
+});
+
 describe("the simulator as python3", () => {
   async function runWorker() {
     const args =

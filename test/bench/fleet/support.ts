@@ -40,12 +40,16 @@ export async function upWithOneCheckpoint(stack) {
 /** The most memory that Pulumi's process for dynamic providers holds during `work`, in MB. */
 export async function providerPeakDuring(work: () => Promise<unknown>) {
   let peak = 0;
-  const looks = setInterval(() => {
+  const providers = new Set<string>();
+  // To read of every process is work for the measured cores, so it is done seldom.
+  const searches = setInterval(() => {
     for (const pid of readdirSync("/proc"))
-      if (procFile(pid, "cmdline").includes("dynamic-provider"))
-        peak = Math.max(peak, megabytesOf(pid, "VmHWM") || 0);
+      if (procFile(pid, "cmdline").includes("dynamic-provider")) providers.add(pid);
+  }, 10_000);
+  const looks = setInterval(() => {
+    for (const pid of providers) peak = Math.max(peak, megabytesOf(pid, "VmHWM") || 0);
   }, 500);
-  await work().finally(() => clearInterval(looks));
+  await work().finally(() => [searches, looks].forEach(clearInterval));
   expect(peak).toBeGreaterThan(0);
   return peak;
 }

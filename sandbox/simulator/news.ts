@@ -1,0 +1,56 @@
+// With SIM_CARDS=off, a worker tells the frontends itself what it holds. It keeps one connection open to each,
+// since asking every worker at every request would take the cores that a benchmark shares.
+import { get } from "node:http";
+import { createInterface } from "node:readline";
+import { PassThrough } from "node:stream";
+
+export const newsPath = "/sim/news";
+
+/** A worker's end: each line has all its adapters' names. */
+export class News {
+  readonly #streams = new Set<PassThrough>();
+  #line = "[]\n";
+
+  tell(names: string[]): void {
+    this.#line = `${JSON.stringify(names)}\n`;
+    for (const stream of this.#streams) stream.write(this.#line);
+  }
+
+  follow(closed: AbortSignal): AsyncIterable<string> {
+    const stream = new PassThrough({ encoding: "utf8" });
+    this.#streams.add(stream);
+    closed.addEventListener("abort", () => this.#streams.delete(stream));
+    stream.write(this.#line);
+    return stream;
+  }
+}
+
+const firstLineMs = 5000;
+
+/** A frontend's end. It gives a worker's latest names, or undefined for one that doesn't answer. */
+export function newsReader(): (url: string) => Promise<string[] | undefined> {
+  const latest = new Map<string, Promise<string[] | undefined>>();
+
+  function follow(url: string): Promise<string[] | undefined> {
+    const first = Promise.withResolvers<string[] | undefined>();
+    const request = get(`${url}${newsPath}`, { agent: false, timeout: firstLineMs }, (response) => {
+      request.setTimeout(0);
+      createInterface(response)
+        .on("error", () => undefined)
+        .on("line", (line) => {
+          const names = JSON.parse(line) as string[];
+          first.resolve(names);
+          latest.set(url, Promise.resolve(names));
+        });
+    });
+    request.on("timeout", () => request.destroy()).on("error", () => undefined);
+    request.on("close", () => {
+      first.resolve(undefined);
+      latest.delete(url);
+    });
+    latest.set(url, first.promise);
+    return first.promise;
+  }
+
+  return (url) => latest.get(url) ?? follow(url);
+}
