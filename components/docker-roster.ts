@@ -4,7 +4,6 @@ import * as pulumi from "@pulumi/pulumi";
 import type { Holding } from "../core/docker/holdings.ts";
 import type { ReplicaRef } from "../core/docker/replicas.ts";
 import { UserError } from "../core/errors.ts";
-import type { WorkerLimits } from "../core/preflight/limits.ts";
 import { allocate, type Allotment } from "../core/render/docker/allocate.ts";
 import { adapterConflicts, repeats } from "../core/spec/conflicts.ts";
 import { hostConflicts } from "../core/spec/docker-conflicts.ts";
@@ -23,7 +22,8 @@ export interface DockerWorkers {
   baseModelName: string | undefined;
   host: pulumi.Output<string>;
   network: string;
-  limits: pulumi.Output<WorkerLimits>;
+  /** From `packLimits`. */
+  limits: pulumi.Output<string>;
   replicas: ReplicaRef[];
   containers: pulumi.CustomResource[];
 }

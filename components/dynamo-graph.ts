@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import * as pulumi from "@pulumi/pulumi";
 import { graphKind, keys, serviceUrl, workloadName } from "../core/names.ts";
-import { limitsOfService } from "../core/preflight/limits.ts";
+import { limitsOfService, packLimits } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
 import { operatorObjectsOf } from "../core/render/for-operator.ts";
 import { blueprintsOf } from "../core/render/graph.ts";
@@ -128,7 +128,7 @@ export class DynamoGraph extends pulumi.ComponentResource {
       );
       const { key, baseModelName } = service;
       if (baseModelName) {
-        const limits = nonSecret(graph, ({ spec }) => limitsOfService(name, spec, key));
+        const limits = nonSecret(graph, ({ spec }) => packLimits(limitsOfService(name, spec, key)));
         // An adapter counts only once the frontend lists it.
         const resources = resourcesOf([key, ...frontends]);
         offerWorkers(location, { baseModelName, revision, limits, resources });

@@ -10,7 +10,7 @@ import {
   weightsVolumeName,
   type ContainerRole,
 } from "../core/docker/names.ts";
-import { limitsOfServer } from "../core/preflight/limits.ts";
+import { limitsOfServer, packLimits } from "../core/preflight/limits.ts";
 import type { Allotment } from "../core/render/docker/allocate.ts";
 import {
   imagesOf,
@@ -210,7 +210,7 @@ export function declareOnDocker(context: ServerContext & { outline: DockerServer
   const indexes = Array.from({ length: outline.docker.replicas }, (_, index) => index);
   const containers = indexes.flatMap((index) => declareReplica(shared, index));
   const replicas = indexes.map((index) => ({ name: replicaName(owner, name, index), hasSidecar }));
-  const limits = nonSecret(server, ({ spec }) => limitsOfServer(name, spec));
+  const limits = nonSecret(server, ({ spec }) => packLimits(limitsOfServer(name, spec)));
   offerDockerWorkers({ baseModelName, host, network: networkName, limits, replicas, containers });
 
   const wanted = {

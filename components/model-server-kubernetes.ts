@@ -1,7 +1,7 @@
 import * as k8s from "@pulumi/kubernetes";
 import * as pulumi from "@pulumi/pulumi";
 import { digest, serverServiceName, serviceUrl } from "../core/names.ts";
-import { limitsOfServer } from "../core/preflight/limits.ts";
+import { limitsOfServer, packLimits } from "../core/preflight/limits.ts";
 import type { Blueprint } from "../core/render/blueprint.ts";
 import { loginsDataOf, secretDataOf, serverBlueprints } from "../core/render/server/objects.ts";
 import { loginsSecretName, serverLabels, type PlacedServer } from "../core/render/server/place.ts";
@@ -136,7 +136,7 @@ export function declareOnKubernetes(
 
   const revision = pulumi.concat(...deployments.map(revisionOf));
   const resources = [...modelServices, ...deployments, ...services];
-  const limits = nonSecret(server, ({ spec }) => limitsOfServer(name, spec));
+  const limits = nonSecret(server, ({ spec }) => packLimits(limitsOfServer(name, spec)));
   if (baseModelName !== undefined) offerWorkers(location, { baseModelName, revision, limits, resources });
 
   const workload = { name, isWorker: true };

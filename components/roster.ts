@@ -1,6 +1,5 @@
 import { setImmediate } from "node:timers/promises";
 import type * as pulumi from "@pulumi/pulumi";
-import type { WorkerLimits } from "../core/preflight/limits.ts";
 import { adapterConflicts, graphConflicts } from "../core/spec/conflicts.ts";
 import type { GraphOutline, ModelOutline } from "../core/spec/outline.ts";
 import { serverConflicts } from "../core/spec/server-conflicts.ts";
@@ -17,7 +16,8 @@ import { perProgram } from "./per-program.ts";
 export interface Workers {
   baseModelName: string;
   revision: pulumi.Output<string>;
-  limits: pulumi.Output<WorkerLimits>;
+  /** From `packLimits`. */
+  limits: pulumi.Output<string>;
   resources: pulumi.Resource[];
 }
 

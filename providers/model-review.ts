@@ -3,7 +3,7 @@ import { unlessUserError, UserError } from "../core/errors.ts";
 import { withoutUnset } from "../core/json.ts";
 import { examine } from "../core/preflight/examine.ts";
 import { identify } from "../core/preflight/identify.ts";
-import type { WorkerLimits } from "../core/preflight/limits.ts";
+import { unpackLimits, type WorkerLimits } from "../core/preflight/limits.ts";
 import { versionOf } from "../core/rollout/record.ts";
 import { pinned } from "../core/sources/pin.ts";
 import type { Access } from "../core/sources/source.ts";
@@ -38,7 +38,7 @@ let isPreview = false;
 function limitsOf(inputs: Properties, reviewer: Reviewer): Promise<WorkerLimits[]> {
   const declared = modelInputs.shape.limits.safeParse(inputs.limits).data;
   if (declared?.length === 0) return reviewer.liveLimits(inputs);
-  return Promise.resolve(hasUnknowns(declared) ? [] : (declared ?? []));
+  return Promise.resolve(hasUnknowns(declared) ? [] : (declared ?? []).map(unpackLimits));
 }
 
 function knownSource(
@@ -82,7 +82,7 @@ export async function commitOf({
   limits = [],
 }: Pick<ModelInputs, "source" | "preflight" | "limits">): Promise<string | undefined> {
   if (preflight === false || !source?.startsWith("hf://")) return undefined;
-  return (await identify(source, limits, access)).commit;
+  return (await identify(source, limits.map(unpackLimits), access)).commit;
 }
 
 /** Why the workers can't serve the source. One that has served on the same workers isn't read again. */

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import { connectionSchema } from "../core/cluster/connection.ts";
 import { operatorObjectSchema } from "../core/cluster/operator-graph.ts";
-import { workerLimitsSchema } from "../core/preflight/limits.ts";
 import { entriesSchema, type Entry } from "../core/rollout/record.ts";
 import { minReady, reach } from "../core/spec/fields.ts";
 import { modelType } from "../core/spec/model.ts";
@@ -49,8 +48,8 @@ export const modelInputs = z.object({
   drainBudget: drainBudget.optional(),
   drainTimeMs: z.number().optional(),
   maxAdaptersPerPod: z.number().optional(),
-  /** Of the workers that the same program declares, as they are to be. */
-  limits: z.array(workerLimitsSchema).optional(),
+  /** Of the workers that the same program declares, as they are to be. Each is from `packLimits`. */
+  limits: z.array(z.string()).optional(),
   operator: z.boolean().optional(),
   reach,
   /** Changes with the workers' Deployments, so that new pods get the adapter in the same update. */

@@ -35,6 +35,10 @@ export const workerLimitsSchema = z.object({
 });
 export type WorkerLimits = z.output<typeof workerLimitsSchema>;
 
+/** Each adapter stores them, and at every write of the state one text costs Pulumi far less than their fields. */
+export const packLimits = (limits: WorkerLimits): string => JSON.stringify(limits);
+export const unpackLimits = (text: string): WorkerLimits => workerLimitsSchema.parse(JSON.parse(text));
+
 interface LimitedContainer {
   name?: string;
   command?: string[];

@@ -1,10 +1,12 @@
 import { afterEach, describe, expect, it, vi } from "vitest";
+import { packLimits } from "../../core/preflight/limits.ts";
 import { versionOf } from "../../core/rollout/record.ts";
 import { checkedInputs, commitOf as commitForCount, preflight } from "../../providers/model-review.ts";
 import { adapterWith } from "../support/adapters.ts";
 import { commitOf, startHub, startS3 } from "../support/stores.ts";
 
-const limitsOf = (maxRank: number) => [{ subject: "graph g", engine: "vllm", maxRank }];
+const workersWith = (maxRank: number) => [{ subject: "graph g", engine: "vllm", maxRank }];
+const limitsOf = (maxRank: number) => workersWith(maxRank).map(packLimits);
 const reviewer = { liveLimits: async () => [], forecast: () => undefined };
 const inputsFor = (source: string, fields = {}) => ({
   name: "sql",
@@ -84,7 +86,7 @@ describe("the preflight of a model", () => {
 
   it("takes the limits of running pods where the program declares no workers", async () => {
     use(await startS3(adapterWith({ prefix: "v1/", rank: 16 })));
-    const live = { ...reviewer, liveLimits: async () => limitsOf(8) };
+    const live = { ...reviewer, liveLimits: async () => workersWith(8) };
     expect(await preflight(inputsFor("s3://loras/v1", { limits: [] }), undefined, live)).toContain(
       "at most 8",
     );
