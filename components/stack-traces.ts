@@ -1,7 +1,6 @@
 /**
  * Pulumi takes a blank error's trace for each of thousands of promises, and stores one with each resource. In this
- * program they could only point into the library, and with 100 adapters they are a third of its time and a quarter
- * of its state.
+ * program they could only point into the library, and with 100 adapters they are a quarter of its state.
  */
 export function dropPulumisTraces(): void {
   Error.prepareStackTrace = (error, frames) =>
