@@ -1,14 +1,7 @@
 import { mkdir, rm, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { run } from "../support/processes.ts";
-import {
-  busyboxLayer,
-  homeFolder,
-  type Layer,
-  nodeLayer,
-  nodeLibraryFolder,
-  simulatorLayer,
-} from "./layers.ts";
+import { busyboxLayer, homeFolder, type Layer, nodeLayer, nodeVariables, simulatorLayer } from "./layers.ts";
 import { busyboxImage, devStackImages, nodeImage, pauseImage, simulatorImage } from "./names.ts";
 
 interface Image {
@@ -29,7 +22,7 @@ export async function writeImageArchive(file: string, busybox: string): Promise<
       tags: [simulatorImage, nodeImage, ...devStackImages()],
       layers: [base, await nodeLayer(), await simulatorLayer(join(work, "simulator"))],
       command: ["node"],
-      env: [`LD_LIBRARY_PATH=${nodeLibraryFolder}`],
+      env: nodeVariables,
     },
   ];
 

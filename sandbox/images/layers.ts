@@ -14,7 +14,16 @@ export interface Layer {
 }
 
 export const homeFolder = "/home/sandbox";
-export const nodeLibraryFolder = "/opt/node/lib";
+const nodeLibraryFolder = "/opt/node/lib";
+const nodeSnapshot = "/opt/node/start.blob";
+
+/** Node's own images have one built in, which halves the work of a start. conda-forge's build has none. */
+const lacksSnapshot =
+  (process.config.variables as { node_use_node_snapshot?: boolean }).node_use_node_snapshot === false;
+export const nodeVariables = [
+  `LD_LIBRARY_PATH=${nodeLibraryFolder}`,
+  ...(lacksSnapshot ? [`NODE_OPTIONS=--snapshot-blob=${nodeSnapshot}`] : []),
+];
 
 // No layer uses /usr, so that a pod can mount the host's there.
 
@@ -44,6 +53,15 @@ export async function nodeLayer(): Promise<Layer> {
       // The loader is listed by its absolute path, and must stay there.
       const wanted = name ?? path;
       await copyInto(root, wanted.startsWith("/") ? wanted : join(nodeLibraryFolder, basename(wanted)), path);
+    }
+    if (lacksSnapshot) {
+      const [script, blob] = [join(root, "empty.cjs"), join(root, nodeSnapshot)];
+      await writeFile(script, "");
+      await mkdir(dirname(blob), { recursive: true });
+      await run([process.execPath, `--snapshot-blob=${blob}`, "--build-snapshot", script], {
+        env: { ...process.env, NODE_OPTIONS: undefined },
+      });
+      await rm(script);
     }
   });
 }
