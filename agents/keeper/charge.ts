@@ -7,7 +7,8 @@ import type { Inspection } from "../../core/rollout/inspect.ts";
 import type { Site } from "../../core/rollout/model.ts";
 import { observeAdapter, type Observation } from "../../core/rollout/observe.ts";
 import type { PodView } from "../../core/rollout/plan.ts";
-import { entryOf, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
+import { entriesIn, entryOf, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
+import { pinned } from "../../core/sources/pin.ts";
 import { assign, openRequest, rivalsOf, type Assignment, type Holders } from "./assignment.ts";
 import { Attempts } from "./attempts.ts";
 import type { Context } from "./context.ts";
@@ -59,6 +60,16 @@ export class Charge {
     return !turns.has(this.object.metadata.name) && !claimOfOther(cluster.store, recordOf(this.object));
   }
 
+  /** A secret source is in no record, so it is noted now: the next change may come before the next `read`. */
+  see(object: ModelObject): void {
+    this.object = object;
+    const uri = object.spec.source?.uri ?? "";
+    const hasServed = entriesIn(object).some(
+      ({ proven }) => proven?.version === versionOf(pinned(uri, proven?.commit)),
+    );
+    if (hasServed) this.#knownSource = uri;
+  }
+
   /** Reads what the object asks for, beside the others of its base model. */
   read(holders: Holders): void {
     const { object } = this;
@@ -67,7 +78,6 @@ export class Charge {
     this.#lastRead = { object, rivals };
     try {
       this.assignment = assign(object, holders, this.#knownSource);
-      this.#knownSource = this.assignment.upkeep?.source ?? this.#knownSource;
       this.#setRefusal(this.assignment.complaint);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;

@@ -5,6 +5,7 @@ import { WorkerError } from "../../core/cluster/worker-errors.ts";
 import { keys } from "../../core/names.ts";
 import { claimOfOther } from "../../core/rollout/claim.ts";
 import { Drains } from "../../core/rollout/drain/drains.ts";
+import { isStacks } from "../../core/rollout/from-object.ts";
 import type { Site } from "../../core/rollout/model.ts";
 import type { Observation } from "../../core/rollout/observe.ts";
 import { holdingOf } from "../../core/rollout/plan.ts";
@@ -20,7 +21,11 @@ import { snapshot } from "./snapshot.ts";
 
 const statusWritesAtOnce = 4;
 /** A run that writes one record is likely to write more, and to look at the pods after each would slow it down. */
-const calmAfterMs = 1000;
+const calmAfterMs = 3000;
+
+/** A stack's new adapter, with which the keeper has nothing to do until the run has written its record. */
+const awaitsRun = (object: ModelObject): boolean =>
+  object.spec.modelType === "lora" && isStacks(object) && !(keys.record in object.metadata.annotations);
 
 function noteLacks(lacks: Lack[], charge: Charge, { plans, goal }: Observation): void {
   for (const view of plans.flatMap(({ targets }) => targets)) {
@@ -81,7 +86,9 @@ export class Ward {
   noteModel(object: ModelObject, isGone: boolean): void {
     const { name, annotations, generation } = object.metadata;
     const known = this.charges.get(name);
-    const isRunsWrite = !isGone && [known?.object, object].some((state) => state && this.#isWithRun(state));
+    const isRunsWrite =
+      !isGone &&
+      (awaitsRun(object) || [known?.object, object].some((state) => state && this.#isWithRun(state)));
     if (isGone) {
       known?.drop();
       this.charges.delete(name);
@@ -90,12 +97,14 @@ export class Ward {
       const before = known?.object.metadata;
       if (before?.generation !== generation || before.annotations[keys.record] !== annotations[keys.record])
         charge.changedAt = this.#listings.outdate();
-      charge.object = object;
+      charge.see(object);
       this.charges.set(name, charge);
     }
     this.#haveObjectsChanged = true;
     if (isRunsWrite) this.#calmAt = Date.now() + calmAfterMs;
     else this.reconsider();
+    // A run that has asked the keeper to do the work is waiting for it.
+    if (!isGone && recordOfOther(object).order?.request !== undefined) this.#calmAt &&= Date.now();
   }
 
   /** Whether a run has it, and does the work itself. */

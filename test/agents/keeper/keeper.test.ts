@@ -87,6 +87,16 @@ describe("between runs", () => {
     },
   );
 
+  kept("a stack's new objects don't have the pods asked before their run comes", async (world) => {
+    await settled(upAll(world, many(5)));
+    const before = world.pods[1].lists;
+    for (let index = 0; index < 20; index++) {
+      world.declare(wanted(`s3://b/${index}`, { name: `new${index}` }));
+      await sleep(500);
+    }
+    expect(world.pods[1].lists - before).toBeLessThanOrEqual(1);
+  });
+
   kept(
     "refilling one pod doesn't ask the others about each adapter, and settles every mark",
     async (world) => {
@@ -301,9 +311,9 @@ describe("beside Pulumi's runs", () => {
     });
   });
 
-  kept("a secret source that serves is remembered through a rollback", async (world) => {
+  kept("a secret source that serves is remembered through a rollback that follows at once", async (world) => {
     await up(world, wanted(v1, { sourceIsSecret: true }));
-    await sleep(2000);
+    await sleep(100);
     const failing = wanted(missing, { sourceIsSecret: true });
     await rollOut(world.site(), failing, world.declare(failing), { source: v1, backup: [] }, () => undefined);
     world.addPods(1);
