@@ -47,14 +47,15 @@ const beatMs = 300;
 const gatheringMs = 20;
 const busyMs = 1000;
 /** How old an answer may be for a name that no pod has had yet. */
-export const recentMs = 1000;
+export const recentMs = 3000;
+const frontendsAgeMs = 1000;
 
 export function connectFleet(api: KubeApi, namespace: string, route: Route): Fleet {
   const discoveries = new SharedCalls<Discovery>();
   const frontends = new SharedCalls<Entrance[]>();
   return fleetOf(withApiKeys(route, api, namespace), {
     discover: (base, maxAgeMs) => discoveries.run(base, () => discover(api, namespace, base), maxAgeMs),
-    frontends: () => frontends.run(namespace, () => findFrontends(api, namespace), recentMs),
+    frontends: () => frontends.run(namespace, () => findFrontends(api, namespace), frontendsAgeMs),
   });
 }
 

@@ -1,8 +1,9 @@
+import { isDeepStrictEqual } from "node:util";
 import { converge, type Outcome, type Task } from "./converge.ts";
 import type { Turn } from "./model.ts";
 import { withCachedSource } from "./ownership.ts";
 import type { Goal } from "./plan.ts";
-import { entryOf, withEntry, type Entry, type ModelRecord } from "./record.ts";
+import { entryOf, recordOf, withEntry, type Entry, type ModelRecord } from "./record.ts";
 
 /** With `only`, the marks of all other pods stay: several pods of one name can be at work side by side. */
 function withMarks(
@@ -37,7 +38,10 @@ export async function convergeOnRecord(
     baseModelName: model.baseModelName,
     marks: entryOf(claim.record, goal.name)?.pods ?? {},
     deadline: Date.now() + model.timeoutMs,
-    saveMarks: (marks) => saveMarks(turn, goal, marks, only),
+    async saveMarks(marks) {
+      const isSaved = !only && isDeepStrictEqual(entryOf(recordOf(claim.object), goal.name)?.pods, marks);
+      if (!isSaved) await saveMarks(turn, goal, marks, only);
+    },
     ...task,
     assertMayContinue() {
       claim.assertHeld();

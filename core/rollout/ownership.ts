@@ -106,6 +106,14 @@ function withMerged(record: ModelRecord, donor: ModelRecord, entry: Entry): Mode
 }
 
 const recentListMs = 4000;
+/** A list of hundreds is heavy work for the API server, so it serves for longer. */
+const listMsPerObject = 30;
+const longestListMs = 10_000;
+
+async function recentList(store: ModelStore): Promise<ModelObject[]> {
+  const { length } = await store.list(longestListMs);
+  return store.list(Math.min(Math.max(recentListMs, length * listMsPerObject), longestListMs));
+}
 
 /**
  * A list that other models have asked for will do, if it shows this object and nothing else to do with its name.
@@ -116,7 +124,7 @@ async function objectsAround(
   { object }: Claim,
   model: WantedModel,
 ): Promise<ModelObject[]> {
-  const recent = await store.list(recentListMs);
+  const recent = await recentList(store);
   const { uid, generation } = object?.metadata ?? {};
   const isUncontested =
     recent.some(({ metadata }) => metadata.uid === uid && metadata.generation === generation) &&

@@ -11,6 +11,7 @@ import type { Survey } from "./survey.ts";
 // That a worker lists an adapter doesn't show that a request gets there, or that the weights do anything.
 
 const pollMs = 250;
+const rediscoverMs = 1000;
 /** For a frontend to catch up with its workers. It lists a model seconds before it can serve it. */
 const catchUpMs = 15_000;
 /** For Kubernetes to call a healthy worker ready. */
@@ -176,8 +177,8 @@ export async function confirm(
   onWait: (message: string) => void,
 ): Promise<Doubt | undefined> {
   const since = new Map<string, number>();
-  for (;;) {
-    const { endpoints } = await fleet.discover(question.baseModelName, question.maxAgeMs);
+  for (let maxAgeMs = question.maxAgeMs ?? 0; ; maxAgeMs = Math.min(maxAgeMs, rediscoverMs)) {
+    const { endpoints } = await fleet.discover(question.baseModelName, maxAgeMs);
     const doubt = await look(fleet, question, endpoints);
     if (!doubt) return undefined;
     const { kind, subject, patienceMs } = doubt;

@@ -7,8 +7,8 @@ import type { Placement } from "../plan.ts";
 import { entriesIn, type Entry } from "../record.ts";
 
 const leaseName = "pulumi-dynamo-placement";
-/** Adapters on all pods come and go without the Lease. */
-const lookLifetimeMs = 3500;
+/** Adapters on all pods come and go without the Lease. They weigh on all alike, so only a cap needs them at once. */
+export const lookLifetimeMs = 10_000;
 /** With fewer, a list for each choice is cheap, and no Lease need stay. */
 export const manyModels = 50;
 

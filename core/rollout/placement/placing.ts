@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Discovery } from "../../cluster/discovery.ts";
-import { recentMs } from "../../cluster/fleet.ts";
 import { draining } from "../../cluster/pods.ts";
 import { digest } from "../../names.ts";
 import type { Task } from "../converge.ts";
-import { mayBeTainted } from "../marks.ts";
+import { markBeforeLoad, mayBeTainted } from "../marks.ts";
 import type { Turn, WantedModel } from "../model.ts";
 import { choosePods, type Seat } from "./choose.ts";
 import type { Placements } from "./placer.ts";
@@ -18,6 +17,7 @@ const latecomerGraceMs = 15_000;
 const doubtGraceMs = 6000;
 /** When this many pods more than `replicas` have failed and none has succeeded, the fault is the adapter's. */
 const sparesTried = 2;
+const takenAgeMs = 1000;
 
 function healthOf(view: PodView, goal: Goal): Seat["health"] {
   if (view.keepsFailing || holdingOf(view, goal) === "foreign") return "failing";
@@ -122,6 +122,19 @@ export function placementFor(
   };
 }
 
+/** The marks that a first load is about to record. Saved with the choice, they need no write of their own. */
+function firstIntents(goal: Goal, views: PodView[], chosen: string[]): Entry["pods"] {
+  const lacking = views.filter(
+    (view) => chosen.includes(view.endpoint.pod) && holdingOf(view, goal) === "absent",
+  );
+  return Object.fromEntries(
+    lacking.map(({ mark, endpoint: { pod, start = "" } }) => [
+      pod,
+      markBeforeLoad(mark, start, goal.version ?? ""),
+    ]),
+  );
+}
+
 /** Chooses a model's pods during its rollout, and again whenever one of them comes, goes or fails. */
 export function placing(
   { site, model, claim }: Turn,
@@ -141,7 +154,7 @@ export function placing(
     const choose = (taken: Placements): Placement =>
       placementFor(model, goal, views, { taken, placed, shunned });
     // Keeping a choice needs no turn.
-    const likely = placed.length > 0 && choose(await site.placer.taken(model.baseModelName, recentMs));
+    const likely = placed.length > 0 && choose(await site.placer.taken(model.baseModelName, takenAgeMs));
     if (likely && site.drains && isDeepStrictEqual(likely.pods, placed)) return likely;
     return site.placer.decide({
       baseModelName: model.baseModelName,
@@ -149,7 +162,12 @@ export function placing(
       replicas,
       isCapped: model.maxAdaptersPerPod !== undefined,
       choose,
-      save: (pods) => claim.update((record) => withEntry(record, name, { placed: { replicas, pods } })),
+      save: (pods) =>
+        claim.update((record) => {
+          const isFirst = !goal.inUse && entryOf(record, name) === undefined;
+          const intents = isFirst && { pods: firstIntents(goal, views, pods) };
+          return withEntry(record, name, { placed: { replicas, pods }, ...intents });
+        }),
     });
   };
 

@@ -1,6 +1,8 @@
 // What a run may assume of the records between two choices. placement.test.ts has the choices themselves.
 import { expect, vi } from "vitest";
-import { manyModels, Placer } from "../../../core/rollout/placement/placer.ts";
+import { lookLifetimeMs, manyModels, Placer } from "../../../core/rollout/placement/placer.ts";
+import { entriesIn } from "../../../core/rollout/record.ts";
+import { siteOf } from "../../../core/rollout/model.ts";
 import { sleep } from "../../../core/time.ts";
 import { destroy, inWorld, up, v1, wanted } from "../../support/world-runs.ts";
 import type { World } from "../../support/world.ts";
@@ -64,13 +66,13 @@ inWorld("another run's choice is seen at once, and so is its removal", async (wo
   expect(await sees("c")).not.toContain("theirs");
 });
 
-inWorld("an adapter on all pods is seen within seconds, and under a cap at once", async (world) => {
+inWorld("an adapter on all pods is seen once the list has aged, and under a cap at once", async (world) => {
   const { sees } = runIn(world);
   await sees("a");
   await up(world, wanted(v1, { name: "first" }));
   expect(await sees("b", { isCapped: true })).toContain("first");
   await up(world, wanted(v1, { name: "second" }));
-  await sleep(4000);
+  await sleep(lookLifetimeMs);
   expect(await sees("c")).toContain("second");
 });
 
@@ -78,4 +80,23 @@ inWorld("a choice that wasn't saved takes no seat", async (world) => {
   const { sees } = runIn(world);
   await expect(sees("a", { save: () => Promise.reject(new Error("refused")) })).rejects.toThrow("refused");
   expect(await sees("b")).toEqual([]);
+});
+
+inWorld("a first choice and the intent to load are one write, which comes before any load", async (world) => {
+  const cluster = world.cluster();
+  const writes = [];
+  async function annotate(...args) {
+    const object = await cluster.store.annotate(...args);
+    const [{ placed, pods = {} } = {}] = entriesIn(object);
+    const pending = Object.keys(pods).filter((pod) => pods[pod].pending);
+    writes.push({ placed: placed?.pods, pending, calls: world.pods.flatMap(({ calls }) => calls).length });
+    return object;
+  }
+  await up(world, wanted(v1, { replicas: 2 }), siteOf({ ...cluster, store: { ...cluster.store, annotate } }));
+  const holders = world.pods.filter(({ weights }) => weights.has("sql")).map(({ name }) => name);
+  expect(writes).toEqual([
+    { placed: undefined, pending: [], calls: 0 },
+    { placed: holders, pending: holders, calls: 0 },
+    { placed: holders, pending: [], calls: 2 },
+  ]);
 });
