@@ -4,6 +4,7 @@ import { kubectl } from "../../support/cluster.ts";
 import { heldBy, lora } from "../../support/simulated.ts";
 import { namesOf, printFigures, secondsFor } from "../support.ts";
 import {
+  createBareStack,
   createFleetStack,
   defaults,
   fleetGraphOf,
@@ -41,4 +42,11 @@ it.each([
   expect(copies.sort()).toEqual(models.flatMap(([name]) => Array(replicas).fill(name)).sort());
   expect.soft(seconds).toBeLessThanOrEqual(120);
   expect.soft(megabytes).toBeLessThanOrEqual(300);
+});
+
+it("has a floor in as many resources that do nothing", async () => {
+  const bare = await createBareStack("bench-bare", models.length);
+  const floor = await secondsFor(() => bare.up());
+  rows["From nothing, default, s"] = { ...rows["From nothing, default, s"], floor };
+  expect(await bare.up("--expect-no-changes")).toContain(`${2 * models.length + 2} unchanged`);
 });
