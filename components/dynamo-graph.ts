@@ -112,11 +112,11 @@ export class DynamoGraph extends pulumi.ComponentResource {
     const frontends = outline.services
       .filter(({ componentType }) => componentType === "frontend")
       .map(({ key }) => key);
-    const resourcesOf = (keys: string[]): KubernetesResource[] =>
+    const partsOf = (parts: Blueprint["part"][], keys: string[]): KubernetesResource[] =>
       declared
         .filter(
           ({ blueprint: { part, services } }) =>
-            part !== "accessory" && services.some((key) => keys.includes(key)),
+            parts.includes(part) && services.some((key) => keys.includes(key)),
         )
         .map(({ resource }) => resource);
     const workloads = outline.services.map((service) => {
@@ -129,8 +129,8 @@ export class DynamoGraph extends pulumi.ComponentResource {
       const { key, baseModelName } = service;
       if (baseModelName) {
         const limits = nonSecret(graph, ({ spec }) => packLimits(limitsOfService(name, spec, key)));
-        // An adapter counts only once the frontend lists it.
-        const resources = resourcesOf([key, ...frontends]);
+        // An adapter counts only once the frontend lists it. Each stores these, so none is named that a workload implies.
+        const resources = [...partsOf(["workload", "service"], [key]), ...partsOf(["workload"], frontends)];
         offerWorkers(location, { baseModelName, revision, limits, resources });
       }
       const gpuTemplate = service.usesGpus

@@ -135,7 +135,7 @@ export function declareOnKubernetes(
   for (const blueprint of partsOf("accessory")) declare(blueprint);
 
   const revision = pulumi.concat(...deployments.map(revisionOf));
-  const resources = [...modelServices, ...deployments, ...services];
+  const resources = [...deployments, ...services];
   const limits = nonSecret(server, ({ spec }) => packLimits(limitsOfServer(name, spec)));
   if (baseModelName !== undefined) offerWorkers(location, { baseModelName, revision, limits, resources });
 

@@ -20,7 +20,7 @@ import { dockerModelInputs, dockerModelState, stateFormat, type DockerModelState
 const reviewer: Reviewer = {
   liveLimits: () => Promise.resolve([]),
   forecast(properties, state) {
-    const inputs = dockerModelInputs.safeParse({ ...properties, containerIds: [], limits: [] }).data;
+    const inputs = dockerModelInputs.safeParse({ ...properties, containerIds: [], limitsDigest: "" }).data;
     if (!inputs || hasUnknowns(inputs)) return undefined;
     const [model, memory] = [withPinnedSource(inputs), state ?? { backup: [] }];
     return siteOnDocker(sidecarsOf(inputs), model, memory).then((site) => forecast(site, model, memory));

@@ -10,11 +10,13 @@ import { stateFormat } from "./stored.ts";
 export type Properties = Record<string, unknown>;
 export type Provider = dynamic.ResourceProvider<Properties, Properties>;
 
+export const unknownText = "04da6b54-80e4-46f7-96ec-b56ff0331ba9";
+
 /** What stands in for a boolean, a number, a text, a list or a map that a preview doesn't know yet. */
 const unknownValues = new Set([
   "1c4a061d-8072-4f0a-a4cb-0ff528b18fe7",
   "3eeb2bf0-c639-47a8-9e75-3b44932eb421",
-  "04da6b54-80e4-46f7-96ec-b56ff0331ba9",
+  unknownText,
   "6a19a0b0-7e62-4c92-b797-7f8e31da9cc2",
   "dd056dcd-154b-4c76-9bd3-c8f88648b5ff",
 ]);

@@ -7,6 +7,7 @@ import { unpackLimits, type WorkerLimits } from "../core/preflight/limits.ts";
 import { versionOf } from "../core/rollout/record.ts";
 import { pinned } from "../core/sources/pin.ts";
 import type { Access } from "../core/sources/source.ts";
+import { declaredLimits, withLimitsDigested } from "./declared-limits.ts";
 import { hasUnknowns, logFor, type Properties } from "./host.ts";
 import { subjectOf } from "./model-outcome.ts";
 import { modelInputs, type ModelInputs, type ModelState } from "./stored.ts";
@@ -28,17 +29,15 @@ export interface Reviewer {
   forecast(inputs: Properties, state: Stored | undefined): Promise<string[]> | undefined;
 }
 
-type Stored = Pick<ModelState, "source" | "backup" | "limits" | "drift">;
+type Stored = Pick<ModelState, "source" | "backup" | "limitsDigest" | "drift">;
 
 const access: Access = { env: process.env, signal: new AbortController().signal };
 
 /** The host doesn't say whether a run is a preview, so the program does, by an input that is never stored. */
 let isPreview = false;
 
-function limitsOf(inputs: Properties, reviewer: Reviewer): Promise<WorkerLimits[]> {
-  const declared = modelInputs.shape.limits.safeParse(inputs.limits).data;
-  if (declared?.length === 0) return reviewer.liveLimits(inputs);
-  return Promise.resolve(hasUnknowns(declared) ? [] : (declared ?? []).map(unpackLimits));
+async function limitsOf(inputs: Properties, reviewer: Reviewer): Promise<WorkerLimits[]> {
+  return declaredLimits(inputs) ?? reviewer.liveLimits(inputs);
 }
 
 function knownSource(
@@ -97,7 +96,7 @@ export async function preflight(
   const hasServed = known.operator
     ? state?.source === uri
     : state?.backup.some(({ proven }) => proven?.version === versionOf(uri));
-  if (hasServed && isDeepStrictEqual(state?.limits, inputs.limits)) return undefined;
+  if (hasServed && state?.limitsDigest === inputs.limitsDigest) return undefined;
 
   const log = logFor(subjectOf(inputs));
   const destination = { baseModelName: known.baseModelName, workers: await limitsOf(inputs, reviewer) };
@@ -131,10 +130,11 @@ export async function review(
 /** The inputs to store: those given, and which bytes the source stands for. */
 export async function checkedInputs(
   olds: Properties,
-  { inPreview, ...news }: Properties,
+  { inPreview, ...given }: Properties,
   reviewer: Reviewer,
 ): Promise<Properties> {
   isPreview = inPreview === true;
+  const news = withLimitsDigested(given);
   const inputs = { ...news, ...(await identityOf(olds, news, reviewer)) };
   // A model that exists is reviewed with its state, when Pulumi asks what has changed.
   if (olds.name === undefined) await review(inputs, undefined, reviewer);

@@ -23,7 +23,13 @@ const idOf = ({ namespace, name }: ModelInputs): string => `${namespace}/${name}
 
 /** Undefined in a preview that can't know them. */
 function knownInputs(properties: Properties): ModelInputs | undefined {
-  const inputs = modelInputs.safeParse({ ...properties, objectUid: "", workers: [], limits: [] }).data;
+  const inputs = modelInputs.safeParse({
+    ...properties,
+    objectUid: "",
+    workers: [],
+    limits: [],
+    limitsDigest: "",
+  }).data;
   return hasUnknowns(inputs) ? undefined : inputs;
 }
 

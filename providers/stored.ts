@@ -50,6 +50,8 @@ export const modelInputs = z.object({
   maxAdaptersPerPod: z.number().optional(),
   /** Of the workers that the same program declares, as they are to be. Each is from `packLimits`. */
   limits: z.array(z.string()).optional(),
+  /** The check stores this in their place. */
+  limitsDigest: z.string().optional(),
   operator: z.boolean().optional(),
   reach,
   /** Changes with the workers' Deployments, so that new pods get the adapter in the same update. */
@@ -57,7 +59,7 @@ export const modelInputs = z.object({
 });
 export type ModelInputs = z.output<typeof modelInputs>;
 
-export const modelState = modelInputs.extend({
+export const modelState = modelInputs.omit({ limits: true }).extend({
   ...stamp,
   ready: z.boolean(),
   readyEndpoints: z.number(),

@@ -35,7 +35,7 @@ export const workerLimitsSchema = z.object({
 });
 export type WorkerLimits = z.output<typeof workerLimitsSchema>;
 
-/** Each adapter stores them, and at every write of the state one text costs Pulumi far less than their fields. */
+/** Each adapter is given them, and one text costs Pulumi far less than their fields. */
 export const packLimits = (limits: WorkerLimits): string => JSON.stringify(limits);
 export const unpackLimits = (text: string): WorkerLimits => workerLimitsSchema.parse(JSON.parse(text));
 

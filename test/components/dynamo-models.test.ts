@@ -1,13 +1,13 @@
 import { expect, it } from "vitest";
 import { DynamoGraph, DynamoModel, DynamoModels, Keeper } from "../../components/index.ts";
 import { declare } from "../support/mocked.ts";
-import { lora, workerService } from "../support/simulated.ts";
+import { frontendService, lora, workerService } from "../support/simulated.ts";
 
 const models = { sql: lora("s3://a/v1"), chat: lora("s3://a/v2", { replicas: 1 }) };
 
 function besideWorkers(program: () => unknown) {
   return declare(() => {
-    new DynamoGraph("qwen", { services: { Worker: workerService() } });
+    new DynamoGraph("qwen", { services: { Frontend: frontendService, Worker: workerService() } });
     program();
   });
 }
@@ -41,6 +41,20 @@ it("has each rollout depend on the keeper itself, so that one removed with it is
   );
   expect(find("ModelRollout", "sql").dependencies).toEqual(
     expect.arrayContaining([find("Deployment", "keeper-keeper").urn, find("Deployment", "qwen-worker").urn]),
+  );
+});
+
+it("has each rollout depend on what its pods are found by, and on nothing that those imply", async () => {
+  const { find } = await besideWorkers(() => new DynamoModels("all", { models }));
+  const needed = [
+    find("DynamoModel", "sql"),
+    find("Deployment", "qwen-worker"),
+    find("Service", "qwen-worker"),
+    find("Deployment", "qwen-frontend"),
+  ];
+  expect(find("ModelRollout", "sql").dependencies.toSorted()).toEqual(needed.map(({ urn }) => urn).sort());
+  expect(find("Deployment", "qwen-worker").dependencies).toContainEqual(
+    expect.stringContaining("v1:Service::qwen-dynamo-model-"),
   );
 });
 

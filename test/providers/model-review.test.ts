@@ -1,6 +1,8 @@
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { packLimits } from "../../core/preflight/limits.ts";
 import { versionOf } from "../../core/rollout/record.ts";
+import { withLimitsDigested } from "../../providers/declared-limits.ts";
+import { unknownText } from "../../providers/host.ts";
 import { checkedInputs, commitOf as commitForCount, preflight } from "../../providers/model-review.ts";
 import { adapterWith } from "../support/adapters.ts";
 import { commitOf, startHub, startS3 } from "../support/stores.ts";
@@ -64,10 +66,16 @@ describe("the check of a model's inputs", () => {
     expect(await checkedInputs(stored, inputsFor("hf://org/other"), reviewer)).not.toHaveProperty("commit");
   });
 
-  it("stores nothing of whether it was a preview", async () => {
-    const given = inputsFor("file:///only/in/the/worker");
+  it("stores nothing of whether it was a preview, and only a digest of the workers' limits", async () => {
+    const { limits, ...given } = inputsFor("file:///only/in/the/worker");
     use({});
-    expect(await checkedInputs({}, { ...given, inPreview: true }, reviewer)).toEqual(given);
+    const storedFor = (limits) => checkedInputs({}, { ...given, limits, inPreview: true }, reviewer);
+    const stored = await storedFor(limits);
+    expect(stored).toEqual({ ...given, limitsDigest: expect.stringMatching(/^[0-9a-f]{12}$/) });
+    expect(await storedFor(limitsOf(8))).not.toEqual(stored);
+    expect(await storedFor([])).toEqual(given);
+    // A saved plan would refuse an update whose value differs from a known one.
+    expect(await storedFor([unknownText])).toEqual({ ...given, limitsDigest: unknownText });
   });
 });
 
@@ -76,9 +84,10 @@ describe("the preflight of a model", () => {
     const s3 = await startS3(adapterWith({ prefix: "v1/", rank: 16 }));
     use(s3);
     const source = "s3://loras/v1";
-    const state = { source, limits: limitsOf(16), backup: [{ proven: { version: versionOf(source) } }] };
-    const lowered = inputsFor(source, { limits: limitsOf(8) });
-    expect(await preflight(inputsFor(source), state, reviewer)).toBeUndefined();
+    const same = withLimitsDigested(inputsFor(source));
+    const state = { ...same, backup: [{ proven: { version: versionOf(source) } }] };
+    const lowered = withLimitsDigested(inputsFor(source, { limits: limitsOf(8) }));
+    expect(await preflight(same, state, reviewer)).toBeUndefined();
     expect(await preflight({ ...lowered, preflight: false }, state, reviewer)).toBeUndefined();
     expect(s3.requests).toEqual([]);
     expect(await preflight(lowered, state, reviewer)).toContain("Its rank is 16");
@@ -87,8 +96,9 @@ describe("the preflight of a model", () => {
   it("takes the limits of running pods where the program declares no workers", async () => {
     use(await startS3(adapterWith({ prefix: "v1/", rank: 16 })));
     const live = { ...reviewer, liveLimits: async () => workersWith(8) };
-    expect(await preflight(inputsFor("s3://loras/v1", { limits: [] }), undefined, live)).toContain(
-      "at most 8",
-    );
+    const preflightWith = (limits) =>
+      preflight(withLimitsDigested(inputsFor("s3://loras/v1", { limits })), undefined, live);
+    expect(await preflightWith([])).toContain("at most 8");
+    expect(await preflightWith([unknownText])).toBeUndefined();
   });
 });
