@@ -5,9 +5,10 @@ import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from "v
 import { parse } from "yaml";
 import { modelRollout } from "../../providers/index.ts";
 import { createNamespace, createSlice, createWorkerPod, declareModel } from "../support/by-hand.ts";
-import { kubectl, sandbox, start } from "../support/cluster.ts";
+import { apply, eventually, getOne, kubectl, sandbox, start } from "../support/cluster.ts";
 import { accountToken, connectionAs, roleInDocs } from "../support/logins.ts";
-import { base, simulatedWorker } from "../support/simulated.ts";
+import { repositoryRoot } from "../support/repository.ts";
+import { base, simulatedWorker, simulatorImage } from "../support/simulated.ts";
 
 vi.mock("node:os", { spy: true });
 
@@ -66,6 +67,29 @@ describe("reach: auto", () => {
       "namespace reach: reach auto took direct",
     ]);
     expect(await worker.adapters()).toHaveProperty("node", "s3://a/node");
+  });
+
+  it("calls the pod itself from another pod, with that pod's account and no kubeconfig", async () => {
+    const [name, source] = ["runner", "s3://a/runner"];
+    await accountToken(namespace, name, without("pods/proxy"));
+    const inputs = await declareModel(namespace, name, { baseModelName: base, modelType: "lora", source });
+    const script = `const { modelRollout } = await import("/checkout/providers/index.ts");
+      await modelRollout.create(${JSON.stringify({ ...inputs, preflight: false })});`;
+    const container = {
+      name,
+      image: simulatorImage,
+      command: ["node", "--input-type=module", "-e", script],
+      volumeMounts: [{ name: "checkout", mountPath: "/checkout", readOnly: true }],
+    };
+    const volumes = [{ name: "checkout", hostPath: { path: repositoryRoot } }];
+    const spec = { serviceAccountName: name, restartPolicy: "Never", containers: [container], volumes };
+    await apply({ apiVersion: "v1", kind: "Pod", metadata: { name, namespace }, spec });
+    const phase = async () => (await getOne(namespace, "pod", name)).status.phase;
+    await eventually(phase).toMatch(/Succeeded|Failed/);
+
+    expect(await kubectl("logs", "-n", namespace, name)).toContain("namespace reach: reach auto took direct");
+    expect(await phase()).toBe("Succeeded");
+    expect(await worker.adapters()).toHaveProperty(name, source);
   });
 
   it("takes the pod proxy from anywhere else", async () => {
