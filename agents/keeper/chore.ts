@@ -1,7 +1,7 @@
 const afterFailureMs = 2000;
 /** Work that is slow, on a large fleet or a busy API server, rests for this many times as long as it took. */
 const restFactor = 4;
-const longestRestMs = 3000;
+const longestRestMs = 1000;
 
 /** Work that any number of events may call for. It runs one at a time, with a pause between, and again if it fails. */
 export class Chore {

@@ -26,7 +26,7 @@ async function beginnings({ pauseMs = 100, takesMs = 0, fails = false, keepsBein
 it.each([
   ["quick work rests for its pause", { takesMs: 10 }, [0, 110, 220]],
   ["slow work rests four times as long as it took", { takesMs: 50 }, [0, 250, 500]],
-  ["very slow work rests three seconds, and never runs twice at once", { takesMs: 3000 }, [0, 6000, 12_000]],
+  ["very slow work rests a second, and never runs twice at once", { takesMs: 3000 }, [0, 4000, 8000]],
   ["a pause that is longer than that holds", { takesMs: 500, pauseMs: 5000 }, [0, 5500, 11_000]],
 ])("%s", async (_, settings, begun) => {
   expect(await beginnings(settings)).toMatchObject({ begun, errors: [] });
