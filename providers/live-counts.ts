@@ -4,8 +4,7 @@ import { unlessUserError } from "../core/errors.ts";
 import { surveyGraph, type WantedGraph } from "../core/rollout/graph-readiness.ts";
 import { inspect } from "../core/rollout/inspect.ts";
 import { findOwnObject } from "../core/rollout/model.ts";
-import { entryOf, recordOf, versionOf } from "../core/rollout/record.ts";
-import { pinned } from "../core/sources/pin.ts";
+import { entryOf, isProven, recordOf } from "../core/rollout/record.ts";
 import { apiFor, glanceAt } from "./clusters.ts";
 import {
   graphCountsOf,
@@ -31,7 +30,7 @@ export async function countModel(
     .then(async (object) => {
       const { proven } = entryOf(recordOf(object), inputs.modelName) ?? {};
       // Only the provider's check resolves a revision, so this goes by the one that has served.
-      const hasServed = inputs.source && versionOf(pinned(inputs.source, proven?.commit)) === proven?.version;
+      const hasServed = inputs.source && isProven(proven, inputs.source);
       const model = {
         ...inputs,
         commit: hasServed && !recordOf(object).failedGeneration ? proven.commit : undefined,

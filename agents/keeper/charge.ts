@@ -7,8 +7,7 @@ import type { Inspection } from "../../core/rollout/inspect.ts";
 import type { Site } from "../../core/rollout/model.ts";
 import { observeAdapter, type Observation } from "../../core/rollout/observe.ts";
 import type { PodView } from "../../core/rollout/plan.ts";
-import { entriesIn, entryOf, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
-import { pinned } from "../../core/sources/pin.ts";
+import { entriesIn, entryOf, isProven, isTrialName, recordOf, versionOf } from "../../core/rollout/record.ts";
 import { assign, openRequest, rivalsOf, type Assignment, type Holders } from "./assignment.ts";
 import { Attempts } from "./attempts.ts";
 import type { Context } from "./context.ts";
@@ -64,10 +63,7 @@ export class Charge {
   see(object: ModelObject): void {
     this.object = object;
     const uri = object.spec.source?.uri ?? "";
-    const hasServed = entriesIn(object).some(
-      ({ proven }) => proven?.version === versionOf(pinned(uri, proven?.commit)),
-    );
-    if (hasServed) this.#knownSource = uri;
+    if (entriesIn(object).some(({ proven }) => isProven(proven, uri))) this.#knownSource = uri;
   }
 
   /** Reads what the object asks for, beside the others of its base model. */

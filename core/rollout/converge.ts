@@ -2,9 +2,17 @@ import { ApiError } from "../cluster/api.ts";
 import type { Discovery } from "../cluster/discovery.ts";
 import { recentMs, type Fleet, type Mark } from "../cluster/fleet.ts";
 import { sleep } from "../time.ts";
-import { covers, markBeforeLoad } from "./marks.ts";
+import { covers } from "./marks.ts";
 import { outlookOf } from "./outlook.ts";
-import { holdingOf, plan, type Goal, type Placement, type PodView, type RolePlan } from "./plan.ts";
+import {
+  holdingOf,
+  intentFor,
+  plan,
+  type Goal,
+  type Placement,
+  type PodView,
+  type RolePlan,
+} from "./plan.ts";
 import { PodTracker } from "./pod-tracker.ts";
 import { markOf, type Entry } from "./record.ts";
 import { muteWords, surveyOf, type Survey } from "./survey.ts";
@@ -256,8 +264,6 @@ class Convergence {
       unfinished.filter((view) => !toDrain.includes(view) && !toLeave.includes(view)),
     );
     const { goal, uri } = this.#task;
-    const intentFor = ({ mark, endpoint }: PodView): Mark =>
-      markBeforeLoad(mark, endpoint.start ?? "", goal.version ?? "");
 
     // Around an unload a pod passes through several states, and only "could be anything" is true of them all.
     const unloading = new Set(steps.filter(({ action }) => action === "unload").map(({ pod }) => pod));
@@ -266,7 +272,7 @@ class Convergence {
       const holding = holdingOf(view, goal);
       if (unloading.has(pod) || (holding === "other" && (targets.includes(view) || !goal.inUse)))
         return [[pod, { start }]];
-      return holding === "absent" && targets.includes(view) ? [[pod, intentFor(view)]] : [];
+      return holding === "absent" && targets.includes(view) ? [[pod, intentFor(view, goal)]] : [];
     });
     const unsaved = intents.filter(([pod, intent]) => !covers(markOf(this.#saved, pod), intent));
     if (unsaved.length > 0) {
@@ -280,7 +286,9 @@ class Convergence {
       this.#task.vigil?.watch([tracker.endpoint]);
       const { signal } = this.#stop;
       const call =
-        action === "load" ? tracker.load(uri ?? "", intentFor(tracker), signal) : tracker.unload(signal);
+        action === "load"
+          ? tracker.load(uri ?? "", intentFor(tracker, goal), signal)
+          : tracker.unload(signal);
       void this.#background(this.#listAfter(call, tracker));
     }
   }

@@ -1,7 +1,7 @@
 import type { Discovery, Endpoint } from "../cluster/discovery.ts";
 import type { Mark } from "../cluster/fleet.ts";
 import type { MinReady } from "../spec/fields.ts";
-import { mayBeTainted } from "./marks.ts";
+import { markBeforeLoad, mayBeTainted } from "./marks.ts";
 import { roleGroupsOf, type RoleGroup } from "./roles.ts";
 
 /** The pods chosen for an adapter with `replicas`. */
@@ -212,4 +212,9 @@ export function plan(goal: Goal, views: PodView[], discovery: Discovery): RolePl
       group,
     ),
   );
+}
+
+/** What to record of a pod before the goal is loaded onto it. */
+export function intentFor({ mark, endpoint }: PodView, goal: Goal): Mark {
+  return markBeforeLoad(mark, endpoint.start ?? "", goal.version ?? "");
 }

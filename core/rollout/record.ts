@@ -5,6 +5,7 @@ import type { ModelObject } from "../cluster/models.ts";
 import { UserError } from "../errors.ts";
 import { parseJson } from "../json.ts";
 import { digest, keys } from "../names.ts";
+import { pinned } from "../sources/pin.ts";
 
 /** Stands for a source in records, which are readable by anyone who can read the object. */
 export function versionOf(uri: string): string {
@@ -148,6 +149,11 @@ export function withoutEntry(record: ModelRecord, name: string): ModelRecord {
 export function withEntry(record: ModelRecord, name: string, fields: Partial<Entry>): ModelRecord {
   const entry = { pods: {}, ...entryOf(record, name), ...fields, name };
   return { ...record, adapters: [...withoutEntry(record, name).adapters, entry] };
+}
+
+/** Whether `uri`, at the commit that was pinned then, is the source that has served. */
+export function isProven(proven: Entry["proven"], uri: string): proven is NonNullable<Entry["proven"]> {
+  return proven !== undefined && proven.version === versionOf(pinned(uri, proven.commit));
 }
 
 export function markOf(marks: Entry["pods"], pod: string): Mark | undefined {

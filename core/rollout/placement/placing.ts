@@ -3,11 +3,11 @@ import type { Discovery } from "../../cluster/discovery.ts";
 import { draining } from "../../cluster/pods.ts";
 import { digest } from "../../names.ts";
 import type { Task } from "../converge.ts";
-import { markBeforeLoad, mayBeTainted } from "../marks.ts";
+import { mayBeTainted } from "../marks.ts";
 import type { Turn, WantedModel } from "../model.ts";
 import { choosePods, type Seat } from "./choose.ts";
 import type { Placements } from "./placer.ts";
-import { holdingOf, type Goal, type Placement, type PodView } from "../plan.ts";
+import { holdingOf, intentFor, type Goal, type Placement, type PodView } from "../plan.ts";
 import { entryOf, isTrialName, withEntry, type Entry } from "../record.ts";
 import { roleGroupsOf } from "../roles.ts";
 
@@ -127,12 +127,7 @@ function firstIntents(goal: Goal, views: PodView[], chosen: string[]): Entry["po
   const lacking = views.filter(
     (view) => chosen.includes(view.endpoint.pod) && holdingOf(view, goal) === "absent",
   );
-  return Object.fromEntries(
-    lacking.map(({ mark, endpoint: { pod, start = "" } }) => [
-      pod,
-      markBeforeLoad(mark, start, goal.version ?? ""),
-    ]),
-  );
+  return Object.fromEntries(lacking.map((view) => [view.endpoint.pod, intentFor(view, goal)]));
 }
 
 /** Chooses a model's pods during its rollout, and again whenever one of them comes, goes or fails. */
