@@ -22,13 +22,13 @@ export interface GateOptions {
 
 /**
  * Only a refusal shows that the process has ended. One that is slow still holds its adapters.
- * With `holds` it first waits a while on the connection, which costs nothing, and ends with the process.
+ * It first waits a while on the connection, which costs nothing, and ends with the process.
  */
-async function isGone(engine: GateOptions["engine"], holds: boolean): Promise<boolean> {
+async function isGone(engine: GateOptions["engine"]): Promise<boolean> {
   const socket = connect(engine);
   try {
     await once(socket, "connect", { signal: AbortSignal.timeout(answerTimeoutMs) });
-    if (holds) await once(socket.resume(), "close", { signal: AbortSignal.timeout(longestHoldMs) });
+    await once(socket.resume(), "close", { signal: AbortSignal.timeout(longestHoldMs) });
     return false;
   } catch (error) {
     return (error as NodeJS.ErrnoException).code === "ECONNREFUSED";
@@ -60,6 +60,11 @@ export async function startGate({ port, engine, patienceMs, signal }: GateOption
     isOpen = true;
   }
 
+  function close(): void {
+    if (isOpen) log("Closed: the engine has stopped.");
+    [isOpen, waitingSince] = [false, undefined];
+  }
+
   function isReady(): boolean {
     if (performance.now() - (waitingSince ?? Infinity) >= patienceMs)
       open("no keeper has come, so the pod may lack adapters");
@@ -69,10 +74,9 @@ export async function startGate({ port, engine, patienceMs, signal }: GateOption
   async function watch(): Promise<void> {
     let askAt = 0;
     while (!signal.aborted) {
-      if (await isGone(engine, isOpen || waitingSince !== undefined)) {
-        if (isOpen) log("Closed: the engine has stopped.");
-        [isOpen, waitingSince] = [false, undefined];
-      } else if (!isOpen && waitingSince === undefined && performance.now() >= askAt) {
+      if (isOpen || waitingSince !== undefined) {
+        if (await isGone(engine)) close();
+      } else if (performance.now() >= askAt) {
         askAt = performance.now() + askHealthEveryMs;
         if (await isHealthy(engine)) waitingSince = performance.now();
       }

@@ -68,6 +68,15 @@ it("opens by itself a minute after the engine is healthy, or after the keeper's 
   await soon().toBe(200);
 });
 
+it("sends an engine that is still starting nothing but its question about health", async () => {
+  const { engine, server } = await gateAndEngine();
+  await expect.poll(() => engine.asked, { timeout: 30_000 }).toBe(1);
+  const connected = vi.fn();
+  server.on("connection", connected);
+  await sleep(1000);
+  expect(connected).not.toHaveBeenCalled();
+});
+
 it("needs no keeper at all", async () => {
   const { engine, ready } = await gateAndEngine();
   engine.status = 200;
