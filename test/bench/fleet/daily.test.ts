@@ -3,14 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { base, heldBy, lora, workersOf } from "../../support/simulated.ts";
 import { loadMs, median, namesOf, printFigures, secondsFor } from "../support.ts";
-import {
-  asOperatorWould,
-  createBareStack,
-  createFleetStack,
-  defaults,
-  fleetGraphOf,
-  upWithOneCheckpoint,
-} from "./support.ts";
+import { createBareStack, loadingOn } from "./bare.ts";
+import { asOperatorWould, createFleetStack, defaults, fleetGraphOf, upWithOneCheckpoint } from "./support.ts";
 
 const [pods, names, repeats] = [20, namesOf("adapter", 100), 3];
 const sourcesOf = (names: string[]) =>
@@ -46,9 +40,18 @@ afterAll(async () => {
   await stack.discard();
 });
 
-it("rolls out 100 new adapters", async () => {
-  const operatorModel = await secondsFor(() => asOperatorWould(workers, names));
+async function secondsToFill(work: () => Promise<unknown>) {
+  const seconds = await secondsFor(work);
+  const counts = (await heldBy(stack)).map((held) => Object.keys(held).length);
+  expect(counts).toEqual(Array(pods).fill(names.length));
   for (const name of names) await Promise.all(workers.map((worker) => worker.unloadByHand(name)));
+  return seconds;
+}
+
+it("rolls out 100 new adapters", async () => {
+  const operatorModel = await secondsToFill(() => asOperatorWould(workers, names));
+  const loader = await createBareStack("bench-loader", names, loadingOn(stack.namespace, workers));
+  const bareProgram = await secondsToFill(() => loader.up());
   const seconds = [];
   for (let run = 0; run < repeats; run++) {
     if (run > 0) await removeAll();
@@ -60,6 +63,7 @@ it("rolls out 100 new adapters", async () => {
   rows["100 new adapters, s"] = {
     ours,
     floor: (names.length * loadMs) / 1000,
+    bareProgram,
     operatorModel,
     must: 20,
     runs: seconds.join(" "),
@@ -68,7 +72,7 @@ it("rolls out 100 new adapters", async () => {
 });
 
 it("finds that nothing has changed", async () => {
-  const bare = await createBareStack("bench-bare", names.length);
+  const bare = await createBareStack("bench-bare", names);
   rows["As many idle resources, s"] = { floor: await secondsFor(() => bare.up()) };
   const [seconds, floors, lists] = [[], [], []];
   const asked = () => Promise.all(workers.map(async (worker) => (await worker.calls()).length));

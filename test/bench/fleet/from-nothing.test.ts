@@ -3,8 +3,8 @@ import { afterAll, expect, it, onTestFinished } from "vitest";
 import { kubectl } from "../../support/cluster.ts";
 import { heldBy, lora } from "../../support/simulated.ts";
 import { namesOf, printFigures, secondsFor } from "../support.ts";
+import { createBareStack } from "./bare.ts";
 import {
-  createBareStack,
   createFleetStack,
   defaults,
   fleetGraphOf,
@@ -45,7 +45,7 @@ it.each([
 });
 
 it("has a floor in as many resources that do nothing", async () => {
-  const bare = await createBareStack("bench-bare", models.length);
+  const bare = await createBareStack("bench-bare", namesOf("bare", models.length));
   const floor = await secondsFor(() => bare.up());
   rows["From nothing, default, s"] = { ...rows["From nothing, default, s"], floor };
   expect(await bare.up("--expect-no-changes")).toContain(`${2 * models.length + 2} unchanged`);

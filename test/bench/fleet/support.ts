@@ -1,13 +1,11 @@
-import { mkdirSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
-import path from "node:path";
+import { readdirSync } from "node:fs";
 import pLimit from "p-limit";
 import { expect } from "vitest";
-import { kubectl, sandbox } from "../../support/cluster.ts";
+import { kubectl } from "../../support/cluster.ts";
 import { offTheNode } from "../../support/laptop.ts";
 import { megabytesOf, procFile } from "../../support/proc.ts";
-import { repositoryRoot } from "../../support/repository.ts";
 import { createStack } from "../../support/stack.ts";
-import { graphOf, namesOf } from "../support.ts";
+import { graphOf } from "../support.ts";
 
 /** Undoes what the tests' stacks set. */
 export const defaults = {
@@ -22,7 +20,7 @@ export const fleetGraphOf = (model: string, replicas: number) =>
   graphOf(model, replicas, { SIM_CARDS: "off" });
 
 /** The sandbox speeds up the tests with a cache of compiled code, which users don't have. */
-const uncached = { NODE_COMPILE_CACHE: undefined };
+export const uncached = { NODE_COMPILE_CACHE: undefined };
 
 /** Run as from CI, with no route to the pods. */
 export async function createFleetStack(name: string) {
@@ -58,29 +56,4 @@ export async function providerPeakDuring(work: () => Promise<unknown>) {
 export async function asOperatorWould(workers, names: string[]) {
   for (const name of names)
     await pLimit(10).map(workers, (worker) => worker.loadByHand(name, `s3://operator/${name}`));
-}
-
-/** What Pulumi costs by itself: for each adapter one custom object, and one dynamic resource that does nothing. */
-export async function createBareStack(name: string, adapters: number) {
-  const cwd = path.join(sandbox, name);
-  mkdirSync(path.join(cwd, "node_modules"), { recursive: true });
-  symlinkSync(path.join(repositoryRoot, "node_modules/@pulumi"), path.join(cwd, "node_modules/@pulumi"));
-  const idle = "exports.handler = () => ({ create: async () => ({ id: 'idle', outs: {} }) });";
-  const files = {
-    "package.json": '{ "main": "index.js" }',
-    "Pulumi.yaml":
-      "{ name: bare, runtime: { name: nodejs, options: { typescript: false } }, options: { refresh: always } }",
-    "index.js": `
-      const [pulumi, k8s] = [require("@pulumi/pulumi"), require("@pulumi/kubernetes")];
-      const namespace = new k8s.core.v1.Namespace("bare").metadata.name;
-      for (const name of ${JSON.stringify(namesOf("bare", adapters))}) {
-        const spec = { modelName: name, baseModelName: "base", modelType: "lora", source: { uri: "s3://a/" + name } };
-        const kind = { apiVersion: "nvidia.com/v1alpha1", kind: "DynamoModel" };
-        const object = new k8s.apiextensions.CustomResource(name, { ...kind, metadata: { name, namespace }, spec });
-        const inputs = { __provider: ${JSON.stringify(idle)}, object: object.id };
-        new pulumi.CustomResource("pulumi-nodejs:dynamic:Resource", name, inputs);
-      }`,
-  };
-  for (const [file, text] of Object.entries(files)) writeFileSync(path.join(cwd, file), text);
-  return createStack(name, { cwd, variables: uncached });
 }
