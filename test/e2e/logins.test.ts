@@ -1,9 +1,9 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import path from "node:path";
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { modelRollout } from "../../providers/index.ts";
 import { createNamespace, createSlice, createWorkerPod, declareModel } from "../support/by-hand.ts";
-import { kubectl, sandbox, start } from "../support/cluster.ts";
+import { apply, kubectl, sandbox, start } from "../support/cluster.ts";
 import { accountToken, connectionAs, roleInDocs } from "../support/logins.ts";
 import { base, simulatedWorker } from "../support/simulated.ts";
 
@@ -85,6 +85,57 @@ describe("a login with no more than the Role in the docs", () => {
     expect((await modelRollout.read(id, outs)).props).toMatchObject({ readyEndpoints: 1, drift: [] });
     await modelRollout.delete(id, outs);
     expect(await worker.adapters()).toEqual({});
+  });
+});
+
+/** Has the API server answer 429 to the account whenever it is busy with another of its calls. */
+async function throttle(name: string) {
+  const [apiVersion, metadata] = ["flowcontrol.apiserver.k8s.io/v1", { name }];
+  const limited = {
+    nominalConcurrencyShares: 0,
+    borrowingLimitPercent: 0,
+    limitResponse: { type: "Reject" },
+  };
+  const rule = {
+    subjects: [{ kind: "ServiceAccount", serviceAccount: { name, namespace } }],
+    resourceRules: [{ verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"] }],
+  };
+  const spec = { priorityLevelConfiguration: { name }, matchingPrecedence: 500, rules: [rule] };
+  await apply(
+    { apiVersion, kind: "PriorityLevelConfiguration", metadata, spec: { type: "Limited", limited } },
+    { apiVersion, kind: "FlowSchema", metadata, spec },
+  );
+  onTestFinished(async () => void (await kubectl("delete", "flowschema,prioritylevelconfiguration", name)));
+  await kubectl("wait", "--for=condition=Dangling=False", `flowschema/${name}`);
+  const counter = new RegExp(`_rejected_requests_total{flow_schema="${name}".*} (\\d+)`);
+  return async () => Number(counter.exec(await kubectl("get", "--raw", "/metrics"))?.[1] ?? 0);
+}
+
+describe("a login that the API server throttles", () => {
+  it("still loads and unloads every adapter", async () => {
+    const user = { token: await accountToken(namespace, "throttled", roleInDocs.rules) };
+    const turnedAway = await throttle("throttled");
+    const connection = connectionAs(user, inFolder("throttled.yaml"));
+    const sources = Object.fromEntries(Array.from("abcde", (name) => [name, `s3://a/${name}`]));
+    const declared = await Promise.all(
+      Object.entries(sources).map(([name, source]) =>
+        declareModel(namespace, name, { baseModelName: base, modelType: "lora", source }),
+      ),
+    );
+
+    const created = await Promise.all(
+      declared.map((inputs) =>
+        modelRollout.create({ ...inputs, reach: "proxy", connection, timeoutMs: 180_000 }),
+      ),
+    );
+    expect(await worker.adapters()).toEqual(sources);
+    expect(created.map(({ outs }) => outs.readyEndpoints)).toEqual(declared.map(() => 1));
+    const whileLoading = await turnedAway();
+    expect(whileLoading).toBeGreaterThan(0);
+
+    await Promise.all(created.map(({ id, outs }) => modelRollout.delete(id, outs)));
+    expect(await worker.adapters()).toEqual({});
+    expect(await turnedAway()).toBeGreaterThan(whileLoading);
   });
 });
 
