@@ -37,6 +37,18 @@ describe("stack config", () => {
     expect(output).not.toMatch(/^\s+at /m);
   });
 
+  it("that a first up refuses leaves nothing in the cluster, and nothing that a destroy can't remove", async () => {
+    const stack = await createStack("refused-up");
+    stack.configure({ models: { cloud: lora("gs://a/b") } });
+    const { code, output } = await stack.run("up");
+    expect(code).not.toBe(0);
+    expect(output).toContain("dynamo:models.cloud.source.uri");
+    expect(await kubectl("get", "namespace", stack.namespace, "--ignore-not-found")).toBe("");
+
+    await stack.destroy();
+    expect(JSON.parse(await stack.exportState()).deployment.resources ?? []).toEqual([]);
+  });
+
   it("of the dev stack works as it is, with the simulator standing in for NVIDIA's image", async () => {
     const stack = await createStack("serving");
     onTestFinished(() => stack.discard());
